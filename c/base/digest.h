@@ -1,0 +1,28 @@
+// SHA-256 over length-prefixed parts: no two different lists of parts share a key, and a key reveals none of them.
+#pragma once
+
+#include "base/slice.h"
+
+#include <openssl/sha.h>
+#include <stdint.h>
+
+typedef struct Digest {
+  unsigned char bytes[SHA256_DIGEST_LENGTH];
+} Digest;
+
+// May be copied, to continue from a common beginning.
+typedef struct Hasher {
+  SHA256_CTX state;
+} Hasher;
+
+void hasher_begin(Hasher *hasher);
+// An absent part differs from an empty one.
+void hasher_add(Hasher *hasher, Slice part);
+Digest hasher_end(Hasher *hasher);
+
+// The digest of one part.
+Digest digest_of(Slice part);
+
+static inline Slice digest_slice(const Digest *digest) {
+  return (Slice){(const char *)digest->bytes, sizeof digest->bytes};
+}

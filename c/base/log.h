@@ -1,0 +1,30 @@
+// JSON lines to a descriptor. Any thread may write.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/clock.h"
+
+typedef struct Log Log;
+
+// A queued log has a thread and a bounded queue of its own: past the bound, lines are dropped and counted, so a reader
+// that stalls never stalls a writer. Otherwise each line is written before log_line returns.
+Log *log_open(int descriptor, bool queued);
+// Writes what is queued, giving up soon on a reader that has stalled.
+void log_close(Log *log);
+
+// Starts a line in `line`: the opening brace and the "time" member.
+void log_begin_line(Buffer *line, Nanos unix_time);
+// `line` ends with its newline. A NULL log discards it.
+void log_line(Log *log, Slice line);
+uint64_t log_dropped(const Log *log);
+
+typedef struct LogEvent {
+  const char *level; // debug, info, warn or error
+  Slice message;
+  Slice request_id; // these may be absent
+  Slice route;
+  Slice kind;
+  Slice fields; // a JSON object
+} LogEvent;
+
+void log_event(Log *log, const Clock *clock, const LogEvent *event);

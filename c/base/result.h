@@ -1,0 +1,83 @@
+// The outcome of any call: JSON text or a failure. It never changes once shared, so threads share it by reference.
+#pragma once
+
+#include "base/clock.h"
+#include "base/slice.h"
+
+#include <stdatomic.h>
+
+typedef enum FailureKind {
+  FAILURE_NONE,
+  FAILURE_INPUT,
+  FAILURE_STATUS,
+  FAILURE_TOOL,
+  FAILURE_TRANSPORT,
+  FAILURE_PROTOCOL,
+  FAILURE_DECODE,
+  FAILURE_MAPPING,
+  FAILURE_SIZE,
+  FAILURE_TIMEOUT,
+  FAILURE_UNAVAILABLE,
+  FAILURE_CACHE,
+  FAILURE_CREDENTIAL,
+  FAILURE_FAIL,     // from mg.fail
+  FAILURE_REQUEST,  // the client's HTTP is malformed, too large or too slow
+  FAILURE_ROUTE,    // no such path or method
+  FAILURE_AUTH,     // 401 or 403
+  FAILURE_LIMIT,    // 429
+  FAILURE_INTERNAL, // Lua code raised
+  FAILURE_KIND_COUNT
+} FailureKind;
+
+// No member ever holds a secret or a header value that was mapped from an input.
+typedef struct Failure {
+  FailureKind kind;
+  int status;     // the upstream's for FAILURE_STATUS; the reply's for FAIL, REQUEST, ROUTE, AUTH and LIMIT
+  bool sent;      // the call may have taken effect
+  bool retryable; // trying again is safe and may help
+  bool passes;    // a route or tool whose own `call` failed so passes this status, or this tool's text, on
+  Slice message;  // the full cause, for handlers and the log
+  Slice field;
+  Slice method;
+  Slice url; // as declared
+  Slice tool;
+  Slice code;
+  Slice data;     // JSON
+  Slice guidance; // JSON
+  Slice headers;  // "Name: value\r\n" lines for the error reply, such as Retry-After
+} Failure;
+
+typedef struct Result {
+  atomic_size_t references;
+  const Failure *failure; // NULL on success
+  Nanos valid_for;        // how long a cache may keep it; NANOS_FOREVER unless its maker shortens that
+  size_t length;
+  char json[]; // followed by BUFFER_PADDING readable bytes
+} Result;
+
+// Each constructor copies what it is given and returns one reference.
+Result *result_of_json(Slice json);
+Result *result_of_integer(int64_t value);
+Result *result_of_failure(const Failure *failure);
+// Like result_of_failure, with a formatted message.
+__attribute__((format(printf, 2, 3))) Result *result_failf(const Failure *failure, const char *format, ...);
+#define RESULT_FAIL(failure_kind, ...) result_failf(&(Failure){.kind = (failure_kind)}, __VA_ARGS__)
+
+static inline Slice result_json(const Result *result) {
+  return (Slice){result->json, result->length};
+}
+
+static inline FailureKind result_kind(const Result *result) {
+  return result->failure ? result->failure->kind : FAILURE_NONE;
+}
+
+// Reads back what result_of_integer made.
+int64_t result_integer(const Result *result);
+
+Result *result_retain(Result *result);
+// Accepts NULL.
+void result_release(Result *result);
+
+const char *failure_kind_name(FailureKind kind);
+// FAILURE_NONE for an unknown name.
+FailureKind failure_kind_named(Slice name);

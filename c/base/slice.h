@@ -1,0 +1,56 @@
+// A view of bytes that someone else owns. It is not NUL-terminated.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+typedef struct Slice {
+  const char *data; // NULL means absent, which differs from empty
+  size_t length;
+} Slice;
+
+#define SLICE(literal) ((Slice){"" literal, sizeof(literal) - 1})
+#define SLICE_NONE ((Slice){NULL, 0})
+// The two arguments of a "%.*s" conversion.
+#define SLICE_ARGS(slice) (int)(slice).length, ((slice).data ? (slice).data : "")
+
+static inline Slice slice_of(const char *text) {
+  return (Slice){text, text ? strlen(text) : 0};
+}
+
+static inline bool slice_equal(Slice a, Slice b) {
+  return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
+}
+
+static inline Slice slice_skip(Slice slice, size_t count) {
+  return count ? (Slice){slice.data + count, slice.length - count} : slice;
+}
+
+static inline bool slice_starts_with(Slice slice, Slice prefix) {
+  return slice.length >= prefix.length && slice_equal((Slice){slice.data, prefix.length}, prefix);
+}
+
+// Compares ASCII letters without regard to case.
+bool slice_equal_folded(Slice a, Slice b);
+
+// Drops spaces, tabs and line ends from both ends.
+Slice slice_trim(Slice slice);
+
+// Returns what precedes the first separator and leaves what follows it in `rest`.
+// With no separator it returns everything, and `rest` becomes absent.
+Slice slice_cut(Slice *rest, char separator);
+
+// A header or a path parameter.
+typedef struct Field {
+  Slice name;
+  Slice value;
+} Field;
+
+typedef struct Fields {
+  const Field *items;
+  size_t count;
+} Fields;
+
+// The first value with that name, in any case; absent if there is none.
+Slice fields_find(Fields fields, Slice name);

@@ -1,0 +1,28 @@
+// Encodings that keep users' text as text in JSON, URLs and headers.
+#pragma once
+
+#include "base/arena.h"
+#include "base/buffer.h"
+
+// Appends a JSON string, quotes included. A byte that is not UTF-8 becomes U+FFFD, so a log line is always JSON.
+void text_append_quoted(Buffer *out, Slice text);
+
+// Percent-encodes everything but the unreserved characters of RFC 3986.
+void text_append_percent(Buffer *out, Slice text);
+
+// Undoes percent-encoding once; in a query (`plus_is_space`) also reads '+' as a space.
+// Gives `text` itself if there is nothing to undo, and an absent slice for a malformed escape.
+Slice text_decode_percent(Arena *arena, Slice text, bool plus_is_space);
+
+// Takes the next pair off a query string, decoded. False at the end. A malformed escape leaves that part absent.
+bool text_next_query_pair(Arena *arena, Slice *rest, Field *pair);
+
+void text_append_hex(Buffer *out, Slice bytes);
+// Standard alphabet, padded.
+void text_append_base64(Buffer *out, Slice bytes);
+
+// Whether `text` may be a header's name, or its value (no control character but tab).
+bool text_is_token(Slice text);
+bool text_is_header_value(Slice text);
+
+Slice text_without_bom(Slice text);

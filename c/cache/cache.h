@@ -1,0 +1,51 @@
+// A named cache, as one worker's generation sees it. Its entries and flights are shared by all workers.
+#pragma once
+
+#include "base/generation.h"
+#include "base/pending.h"
+
+typedef struct Cache Cache;
+
+typedef struct CacheLimits {
+  size_t max_bytes;   // overhead included
+  size_t max_entries; // 0 for no limit
+} CacheLimits;
+
+// The limits take effect when the generation is committed.
+Cache *cache_open_memory(Generation *generation, Slice name, CacheLimits limits);
+// The same for the product's own use (manifests, tokens): its name is apart from the operator's, and it is not reported.
+Cache *cache_open_private(Generation *generation, Slice name, CacheLimits limits);
+
+typedef struct CachePartition {
+  const Slice *values;
+  size_t count;
+} CachePartition;
+
+typedef enum CacheOutcome { CACHE_UNUSED, CACHE_HIT, CACHE_STALE, CACHE_FETCHED, CACHE_JOINED } CacheOutcome;
+
+typedef struct CacheQuery {
+  Digest key; // covers the partition too
+  CachePartition partition;
+  Nanos ttl;
+  Nanos stale;           // how much longer an expired entry is served while it is refreshed
+  Nanos deadline;        // of a fetch that this query starts
+  CacheOutcome *outcome; // optional; lives until the query is answered or cancelled
+} CacheQuery;
+
+// A fresh entry, if one can be had without waiting; else NULL. It spares a hit the making of a Job.
+Result *cache_peek(Cache *cache, const Digest *key);
+
+// Answers from an entry, or joins the key's flight, or starts one that runs `fetch`; takes `fetch` over in every case.
+// A flight is cancelled when its last waiter is. With a NULL `pending` it needs no waiter, and NULL is returned.
+Result *cache_through(Cache *cache, const CacheQuery *query, Job *fetch, Pending *pending);
+
+// Drops the partitions that begin with `prefix`, and fences their flights. The result is the number of entries dropped.
+Result *cache_invalidate(Cache *cache, CachePartition prefix, Pending *pending);
+// The result is the number of live entries.
+Result *cache_entries(Cache *cache, Pending *pending);
+
+// Values put there by hand, in the empty partition. A miss is a result of length 0.
+Result *cache_get(Cache *cache, const Digest *key, Pending *pending);
+Result *cache_set(Cache *cache, const Digest *key, Slice json, Nanos ttl, Pending *pending);
+// The result is 1 if there was such an entry, else 0.
+Result *cache_delete(Cache *cache, const Digest *key, Pending *pending);

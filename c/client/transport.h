@@ -1,0 +1,65 @@
+// Outbound HTTP, as an interface: libcurl in a gateway, stubs under moongate.testing. One per loop.
+#pragma once
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "base/loop.h"
+#include "base/process.h"
+#include "base/result.h"
+
+// How to reach an upstream. Each member is a C string or NULL; the first three are paths.
+typedef struct TransportOptions {
+  const char *ca;
+  const char *cert;
+  const char *key;
+  const char *proxy;
+} TransportOptions;
+
+// One request and its reply. The caller owns it, and keeps it and all that it points to until `on_done` or a cancel.
+typedef struct Transfer Transfer;
+struct Transfer {
+  // Set by the caller; the rest starts zeroed.
+  Slice name; // of the remote, toolbridge or OAuth client, if any
+  const char *method;
+  Slice url; // NUL-terminated
+  Fields headers;
+  Slice body; // absent if there is none
+  const TransportOptions *options; // optional
+  bool repeatable;  // else it reaches the upstream at most once
+  bool verbatim;    // neither asks for compression nor undoes it
+  Nanos deadline;   // for the whole transfer; NANOS_FOREVER for none
+  size_t max_bytes; // of the reply's body, after decompression; SIZE_MAX for no limit
+  // Optional: the final status and headers are in. It may set `on_data`.
+  void (*on_head)(Transfer *transfer);
+  // Optional: takes the body as it arrives, in place of `reply_body`.
+  void (*on_data)(Transfer *transfer, Slice bytes);
+  // The end. `failure` is NULL, or one reference to a TRANSPORT, TIMEOUT, SIZE, DECODE or UNAVAILABLE failure.
+  void (*on_done)(Transfer *transfer, Result *failure);
+
+  // Set by the transport, and kept until transfer_free.
+  bool sent; // some of the request may have reached the upstream
+  int status;
+  Fields reply_headers;
+  Buffer reply_body;
+  Arena arena;
+  Process *accounting; // `reply_body` counts against its maxBufferedBytes
+  size_t accounted;
+  void *state;
+};
+
+// No callback runs inside `start`, `cancel` or `pause`, and any of those may be called from any callback.
+typedef struct Transport Transport;
+struct Transport {
+  void (*start)(Transport *transport, Transfer *transfer);
+  // No callback follows, and the transfer may be freed at once. Does nothing to one that is not running.
+  void (*cancel)(Transport *transport, Transfer *transfer);
+  // Holds the reply's body back, or lets it flow again.
+  void (*pause)(Transport *transport, Transfer *transfer, bool paused);
+  void (*destroy)(Transport *transport);
+};
+
+// Frees the reply of a transfer that is not running, after which it can be started again.
+void transfer_free(Transfer *transfer);
+
+// libcurl on `loop`.
+Transport *transport_create_curl(Process *process, Loop *loop);

@@ -1,0 +1,55 @@
+// Parsing, reading and writing exact JSON. Readers accept NULL, or a node of another kind, and answer "absent".
+#pragma once
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "json/node.h"
+
+// Validates all of `text` (RFC 8259, after one optional byte-order mark) and indexes it in `arena`.
+// On failure returns NULL and sets `*problem` to a constant phrase that quotes nothing of the text.
+const JsonNode *json_parse(Arena *arena, Slice text, const char **problem);
+// The same without a copy, for text that is followed by BUFFER_PADDING readable bytes and outlives the nodes.
+const JsonNode *json_parse_padded(Arena *arena, Slice text, const char **problem);
+
+static inline bool json_is(const JsonNode *node, JsonKind kind) {
+  return node && node->kind == kind;
+}
+
+static inline bool json_is_absent(const JsonNode *node) {
+  return !node || node->kind == JSON_KIND_NULL;
+}
+
+// "null", "boolean", "number", "string", "list" or "object", for messages.
+const char *json_kind_name(const JsonNode *node);
+
+const JsonNode *json_member(const JsonNode *object, Slice name);
+const JsonNode *json_item(const JsonNode *array, size_t index);
+#define JSON_GET(object, literal) json_member(object, SLICE(literal))
+
+// A string's characters, unescaped into `arena` only if they need it. Half a surrogate pair becomes U+FFFD.
+Slice json_text(Arena *arena, const JsonNode *string);
+bool json_text_equal(const JsonNode *string, Slice text);
+// The nearest double, or `fallback`.
+double json_double(const JsonNode *number, double fallback);
+// The plain digits of a whole number at any size (7.0 and 7e0 give "7"); absent for any other value.
+Slice json_integer_text(Arena *arena, const JsonNode *number);
+// A string, number or boolean as it goes into a URL, a header or a partition; absent for any other value.
+Slice json_scalar_text(Arena *arena, const JsonNode *node);
+
+// An RFC 6901 pointer, split into its unescaped steps.
+typedef struct JsonPointer {
+  Slice text;
+  const Slice *steps;
+  size_t count;
+} JsonPointer;
+
+// Copies `text` into `arena`. False if it is no pointer.
+bool json_pointer_parse(Arena *arena, Slice text, JsonPointer *pointer);
+const JsonNode *json_pointer_find(const JsonNode *root, const JsonPointer *pointer);
+
+// Appends the value without white space. Numbers keep their text.
+void json_write(Buffer *out, const JsonNode *node);
+// The same with object keys in order, so that equal values give equal bytes: for keys and digests.
+void json_write_sorted(Buffer *out, const JsonNode *node);
+
+bool json_is_utf8(Slice text);

@@ -1,0 +1,45 @@
+// What every binding needs. `require "moongate.core"` is a table of the parts listed at the end of this file.
+//
+// Bindings trust lua/moongate to have checked the operator's options, and only guard memory safety themselves.
+// A Lua error unwinds past C code: raise only while holding no arena, buffer or result.
+#pragma once
+
+#include "lua/gateway.h"
+
+// Adds the functions to the table on top of the stack. Inside them, bind_gateway gives the gateway.
+void bind_functions(lua_State *L, Gateway *gateway, const luaL_Reg *functions);
+
+static inline Gateway *bind_gateway(lua_State *L) {
+  return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+// A handle carries a pointer through Lua. What it points to lives as long as the generation. `type` is its C type's name.
+void bind_push_handle(lua_State *L, const char *type, const void *pointer);
+void *bind_check_handle(lua_State *L, int index, const char *type);
+
+static inline void bind_push_slice(lua_State *L, Slice text) {
+  lua_pushlstring(L, text.data, text.length);
+}
+
+Slice bind_check_slice(lua_State *L, int index);
+// Absent for nil.
+Slice bind_optional_slice(lua_State *L, int index);
+
+// Fields of the table at `index`. A missing one is absent, 0, false or NULL. Text lives as long as the table holds it.
+Slice bind_get_slice(lua_State *L, int index, const char *key);
+double bind_get_number(lua_State *L, int index, const char *key);
+size_t bind_get_size(lua_State *L, int index, const char *key);
+bool bind_get_boolean(lua_State *L, int index, const char *key);
+// Durations cross as seconds.
+Nanos bind_get_duration(lua_State *L, int index, const char *key);
+void *bind_get_handle(lua_State *L, int index, const char *key, const char *type);
+// A list of strings, copied into `arena`.
+const Slice *bind_get_slices(lua_State *L, int index, const char *key, Arena *arena, size_t *count);
+// The `tls` and `proxy` fields, copied into `arena`.
+TransportOptions bind_get_transport_options(lua_State *L, int index, Arena *arena);
+
+// Each part fills the table on top of the stack.
+typedef void BindPart(lua_State *L, Gateway *gateway);
+BindPart bind_json, bind_crypto, bind_mapping, bind_cache, bind_counter, bind_resources, bind_callable, bind_remote,
+    bind_operation, bind_mcp, bind_toolbridge, bind_jose, bind_failure, bind_runtime, bind_route, bind_forward,
+    bind_supervisor, bind_testing;

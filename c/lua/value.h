@@ -1,0 +1,18 @@
+// Lua values to JSON nodes and back, exactly: lists stay lists, and long integers travel in boxes.
+#pragma once
+
+#include "lua/gateway.h"
+#include "mapping/type.h"
+
+// Reads the value at `index` without running Lua code or raising. The nodes borrow its strings. If it cannot be JSON,
+// returns NULL and sets `*failure` to one of that `kind`, whose `field` and message say where and why.
+const JsonNode *value_read(lua_State *L, int index, Arena *arena, FailureKind kind, Result **failure);
+
+// Appends the value at `index` as JSON text. Returns NULL, or a failure as value_read gives it.
+Result *value_encode(lua_State *L, int index, Buffer *out, FailureKind kind);
+
+// Pushes a fresh Lua value. `type` may be NULL; where it says "number", a long integer is not boxed.
+void value_push(lua_State *L, const JsonNode *node, const Type *type);
+
+// The same for a result that is no failure.
+void value_push_result(lua_State *L, const Result *result, const Type *type);

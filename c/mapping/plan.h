@@ -1,0 +1,49 @@
+// A remote's mappings, compiled once: from an input to a request, and from a reply to an output. No I/O.
+#pragma once
+
+#include "base/digest.h"
+#include "mapping/type.h"
+
+typedef struct Plan Plan;
+
+// What one input gives each request mapping. Cheap to make, so that a cache hit builds no request.
+typedef struct PlanValues PlanValues;
+
+// `input` has passed type_check_input. Otherwise returns NULL and sets `*failure` to a FAILURE_INPUT.
+const PlanValues *plan_select(const Plan *plan, const JsonNode *input, Arena *arena, Result **failure);
+void plan_hash(const PlanValues *values, Hasher *key);
+
+typedef struct PlanRequest {
+  Slice url;            // placeholders filled and the query added; NUL-terminated
+  Fields headers;       // fixed, then mapped; for HTTP also the default Accept and Content-Type
+  size_t fixed_headers; // how many of those, from the start, hold nothing of the input
+  Slice body;           // absent if there is none; for MCP, the object of arguments
+} PlanRequest;
+
+// `secret` goes where the declaration's credential says, and is absent if it has none. All is copied into `arena`.
+PlanRequest plan_build_request(const PlanValues *values, Slice secret, Arena *arena);
+
+// One mapping at work, for `moongate call --explain`.
+typedef struct PlanStep {
+  Slice source; // a pointer, or a header's name
+  bool from_header;
+  Slice output;
+  const JsonNode *value; // NULL if missing
+  bool failed;
+} PlanStep;
+
+typedef struct PlanObserver {
+  void (*step)(struct PlanObserver *observer, const PlanStep *step);
+} PlanObserver;
+
+typedef struct PlanReply {
+  int status; // 200 for MCP
+  Fields headers;
+  Slice body;               // padded; parsed only if the plan reads it
+  const JsonNode *document; // stands in for `body` where that is already parsed
+  Nanos unix_now;
+  PlanObserver *observer; // optional
+} PlanReply;
+
+// The output, with `valid_for` set by the validity. Or a failure: DECODE, MAPPING, or STATUS with `status` and `data`.
+Result *plan_map_reply(const Plan *plan, const PlanReply *reply);

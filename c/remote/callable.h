@@ -1,0 +1,43 @@
+// What remotes and operations have in common: a typed input and output, an optional cache, and one way to be called.
+#pragma once
+
+#include "base/meter.h"
+#include "mapping/selector.h"
+#include "mapping/type.h"
+#include "remote/call.h"
+
+typedef struct CallableCache {
+  Cache *backend; // NULL if results are not cached
+  Nanos ttl;
+  Nanos stale;
+  const Selector *partition;
+  size_t partition_count;
+} CallableCache;
+
+typedef struct Callable Callable;
+
+typedef struct CallableKind {
+  // Works out what a checked input asks for, in `scratch`, without starting anything. Adds all that tells one call from
+  // another to `key`, which is NULL if nothing is cached. Otherwise returns NULL and sets `*failure`.
+  const void *(*prepare)(Callable *callable, const JsonNode *input, Arena *scratch, Hasher *key, Result **failure);
+  // Makes the job for what `prepare` gave. It may outlive `call`. `key` is NULL if nothing is cached.
+  // Otherwise returns NULL and sets `*failure`.
+  Job *(*make_job)(Callable *callable, const void *prepared, const Call *call, const Digest *key, Result **failure);
+} CallableKind;
+
+// Embedded in a remote or an operation, and lives as long as its generation.
+struct Callable {
+  const CallableKind *kind;
+  const CallServices *services;
+  Slice name;
+  const Type *input;
+  const Type *output;
+  Nanos timeout; // its own bound on one call; 0 for none
+  CallableCache cache;
+  Digest identity; // of the whole declaration and its types
+  Meter *meter;
+};
+
+// Checks `input` and calls, through the cache if there is one. The result is the output as JSON.
+// It comes by `call->deadline` at the latest, as FAILURE_TIMEOUT if need be.
+Result *callable_call(Callable *callable, const JsonNode *input, Call *call, Pending *pending);

@@ -1,0 +1,63 @@
+// One whole request and its reply. A connection makes it, or moongate.testing does; a Site answers it.
+//
+// It stays valid, even after the client has left, until exchange_reply or exchange_end. It must not be used after those.
+#pragma once
+
+#include "json/json.h"
+#include "remote/call.h"
+
+typedef struct Exchange Exchange;
+typedef struct Route Route;
+typedef struct Site Site;
+
+// Where the reply goes. The sink adds the framing and Date, and sends no body after HEAD, 204 or 304.
+typedef struct ExchangeSink {
+  // The whole reply; the exchange is the sink's again.
+  void (*reply)(Exchange *exchange, int status, Slice headers, Slice body);
+  // A streamed reply. `length` is -1 if unknown.
+  void (*begin)(Exchange *exchange, int status, Slice headers, int64_t length);
+  // False asks for a pause until `on_writable`; the bytes are taken all the same.
+  bool (*write)(Exchange *exchange, Slice bytes);
+  // The exchange is the sink's again. Unless `complete`, the client is shown that the reply was cut short.
+  void (*end)(Exchange *exchange, bool complete);
+} ExchangeSink;
+
+struct Exchange {
+  // Set by its maker; the rest starts zeroed.
+  const ExchangeSink *sink;
+  Slice method;
+  Slice path;  // as sent
+  Slice query; // as sent, without the '?'; absent if there is none
+  Fields headers;
+  Slice body; // padded
+  Slice ip;   // the peer's, until the site applies trustedProxies
+  Arena arena;
+  Buffer *reply_headers; // "Name: value\r\n" lines, empty at first
+
+  // Set by the site.
+  Site *site;
+  const Route *route;
+  Fields params; // decoded
+  CallTrace trace;
+  Call call;
+  // What the route awaits. The site cancels it at the deadline, and when the client of a GET or HEAD leaves.
+  Pending pending;
+  void (*on_writable)(Exchange *exchange); // set by a route that streams
+};
+
+// The body as JSON, parsed once. Otherwise returns NULL and sets `*failure` to a FAILURE_INPUT.
+const JsonNode *exchange_json(Exchange *exchange, Result **failure);
+
+// `name` is a token and `value` a header value.
+void exchange_add_header(Exchange *exchange, Slice name, Slice value);
+
+// `content_type` is absent if there is no body, or if a header already gives it.
+void exchange_reply(Exchange *exchange, int status, Slice content_type, Slice body);
+// Replies with a problem, logs the cause, and releases `failure`.
+void exchange_fail(Exchange *exchange, Result *failure);
+
+// A streamed reply, which the deadline no longer bounds. If the client leaves, the site cancels `pending` and ends it.
+void exchange_begin(Exchange *exchange, int status, int64_t length);
+bool exchange_write(Exchange *exchange, Slice bytes);
+// `failure` is NULL, or why the reply is cut short; it is released.
+void exchange_end(Exchange *exchange, Result *failure);

@@ -1,0 +1,10 @@
+// What a caller is told of a failure: never an upstream's address, body or secret.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/result.h"
+
+int problem_status(const Failure *failure);
+// Appends the RFC 9457 document: title, status, detail, kind and requestId, and field, code, data, retryable and
+// guidance where they apply.
+void problem_write(Buffer *out, const Failure *failure, Slice request_id);

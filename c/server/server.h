@@ -1,0 +1,59 @@
+// Listeners and worker threads. Every function is called on the main loop's thread, which accepts connections and hands
+// each to the least loaded worker. Callbacks come back on that thread unless they say otherwise.
+#pragma once
+
+#include "server/site.h"
+
+typedef struct Server Server;
+
+typedef struct ServerLimits {
+  size_t max_header_bytes;
+  size_t max_body_bytes;
+  size_t max_connections;
+  Nanos read_timeout;
+  Nanos idle_timeout;
+} ServerLimits;
+
+// What one worker serves: one generation of the config.
+typedef struct ServerApp ServerApp;
+struct ServerApp {
+  Site *site;
+  ServerLimits limits;
+  // On the worker's thread, before its first request.
+  void (*attach)(ServerApp *app, Loop *loop, Transport *transport);
+  // On the worker's thread, when it will get no more requests. The app calls server_app_ended once its work is done.
+  void (*retire)(ServerApp *app);
+  struct Worker *worker; // set by the server
+};
+
+// On the worker's thread; the app may be freed straight afterwards.
+void server_app_ended(ServerApp *app);
+
+// A certificate and its key, loaded and checked. NULL on failure, with the reason in `problem`. Any thread may call it.
+typedef struct ServerTls ServerTls;
+ServerTls *server_tls_load(const char *cert_path, const char *key_path, Buffer *problem);
+void server_tls_release(ServerTls *tls);
+
+// Starts a thread with a loop and a transport for each app. NULL on failure, with the reason in `problem`.
+Server *server_create(Process *process, Loop *main_loop, ServerApp *const *apps, size_t count, Buffer *problem);
+// Serves an app that is already attached to the main loop, on that loop, with no thread: for the admin listener.
+Server *server_create_inline(Process *process, Loop *main_loop, ServerApp *app);
+
+// Listens on "host:port" and takes `tls` over, which may be NULL. Appends the address that was bound (port 0 picks a free
+// one) to `out`, or on failure the reason.
+bool server_listen(Server *server, Slice address, ServerTls *tls, Buffer *out);
+// New connections to the listener with that index use `tls`, which is taken over.
+void server_replace_tls(Server *server, size_t listener, ServerTls *tls);
+
+// Gives each worker its next app. A request that begins after this returns is served by the new one, on every worker.
+void server_switch(Server *server, ServerApp *const *apps);
+
+// A worker that is stuck gets no new connections.
+void server_mark_stuck(Server *server, size_t worker, bool stuck);
+size_t server_connections(const Server *server);
+
+// Stops accepting, closes idle connections, lets each request that has begun finish, retires the apps, and calls `done`
+// when all that is over or at `deadline`, whichever comes first. `clean` is false if a worker did not stop.
+void server_drain(Server *server, Nanos deadline, void (*done)(void *argument, bool clean), void *argument);
+// After a clean drain: joins the threads and frees everything.
+void server_destroy(Server *server);

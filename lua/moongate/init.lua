@@ -1,0 +1,41 @@
+-- Moongate's public API.
+local core = require "moongate.core"
+local resources = require "moongate.resources"
+local runtime = require "moongate.runtime"
+local reply = require "moongate.reply"
+local types = require "moongate.types"
+
+---@class moongate
+local mg = {
+  version = core.version,
+  constants = require "moongate.constants",
+
+  server = require("moongate.server").declare,
+  resources = resources.declare,
+  oauth2 = require("moongate.oauth2").declare,
+  cache = require("moongate.cache").declare,
+  remote = require("moongate.remote").declare,
+  declaration = require("moongate.declaration").decode,
+  operation = require("moongate.operation").declare,
+  toolbridge = require("moongate.toolbridge").declare,
+  route = require("moongate.route").declare,
+  publish = require("moongate.publish").declare,
+  auth = require "moongate.auth",
+
+  field = types.field,
+  map = types.map,
+
+  respond = reply.respond,
+  fail = reply.fail,
+  forward = require("moongate.forward").forward,
+
+  parallel = runtime.parallel,
+  sleep = runtime.sleep,
+  now = runtime.now,
+  log = runtime.log,
+  secret = resources.secret,
+  json = require "moongate.json",
+  crypto = require "moongate.crypto",
+}
+
+return mg
