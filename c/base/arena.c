@@ -1,0 +1,87 @@
+// Small allocations share blocks. A large one gets a block to itself, which realloc can then grow without a copy.
+#include "base/arena.h"
+
+#include "base/buffer.h"
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+enum { BLOCK_SIZE = 4000, LARGE_SIZE = 1024 };
+
+typedef struct ArenaBlock {
+  struct ArenaBlock *older;
+  alignas(max_align_t) char data[];
+} ArenaBlock;
+
+static size_t rounded(size_t size) {
+  return (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+}
+
+static char *add_block(Arena *arena, size_t size) {
+  ArenaBlock *block = memory_alloc(sizeof *block + size);
+  block->older = arena->blocks;
+  arena->blocks = block;
+  return block->data;
+}
+
+void *arena_alloc(Arena *arena, size_t size) {
+  size = rounded(size);
+  if (size > arena->room || !arena->next) {
+    if (size > LARGE_SIZE)
+      return add_block(arena, size);
+    arena->next = add_block(arena, BLOCK_SIZE);
+    arena->room = BLOCK_SIZE;
+  }
+  char *start = arena->next;
+  arena->next += size;
+  arena->room -= size;
+  return start;
+}
+
+void *arena_zeroed(Arena *arena, size_t size) {
+  return memset(arena_alloc(arena, size), 0, size);
+}
+
+void *arena_grow(Arena *arena, void *block, size_t size, size_t new_size) {
+  if (!block)
+    return arena_alloc(arena, new_size);
+  size_t extra = rounded(new_size) - rounded(size);
+  if ((char *)block + rounded(size) == arena->next && extra <= arena->room) {
+    arena->next += extra;
+    arena->room -= extra;
+    return block;
+  }
+  // A shared block may also begin with a large allocation, but never holds one larger than itself.
+  if (size > BLOCK_SIZE && arena->blocks && block == arena->blocks->data) {
+    arena->blocks = memory_resize(arena->blocks, sizeof *arena->blocks + rounded(new_size));
+    return arena->blocks->data;
+  }
+  return memcpy(arena_alloc(arena, new_size), block, size);
+}
+
+Slice arena_copy(Arena *arena, Slice bytes) {
+  if (!bytes.data)
+    return SLICE_NONE;
+  char *copy = memcpy(arena_alloc(arena, bytes.length + 1), bytes.data, bytes.length);
+  copy[bytes.length] = '\0';
+  return (Slice){copy, bytes.length};
+}
+
+Slice arena_printf(Arena *arena, const char *format, ...) {
+  Buffer text = {0};
+  va_list arguments;
+  va_start(arguments, format);
+  buffer_vprintf(&text, format, arguments);
+  va_end(arguments);
+  Slice copy = arena_copy(arena, buffer_slice(&text));
+  buffer_free(&text);
+  return copy;
+}
+
+void arena_free(Arena *arena) {
+  for (ArenaBlock *block = arena->blocks, *older; block; block = older) {
+    older = block->older;
+    free(block);
+  }
+  *arena = (Arena){0};
+}

@@ -1,0 +1,152 @@
+// Writers append to `queue` under `lock`. The log's own thread takes the whole queue, writes it without the lock, and
+// then rests a moment, so that a busy gateway wakes it rarely.
+#include "base/log.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { QUEUE_BYTES = 4 * 1024 * 1024, REST_MICROS = 5000, CLOSE_SECONDS = 1 };
+
+struct Log {
+  int descriptor;
+  bool queued;
+  pthread_t thread;
+  pthread_mutex_t lock;
+  pthread_cond_t filled;
+  Buffer queue;
+  Buffer batch;
+  bool closing;
+  atomic_uint_fast64_t dropped;
+};
+
+// Whole lines of up to PIPE_BUF bytes go out at a time, so that two logs on one pipe do not cut into each other.
+static void write_lines(int descriptor, Slice lines) {
+  while (lines.length > 0) {
+    const char *end = lines.length > PIPE_BUF ? memrchr(lines.data, '\n', PIPE_BUF) : NULL;
+    ssize_t written = write(descriptor, lines.data, end ? (size_t)(end + 1 - lines.data) : lines.length);
+    if (written >= 0)
+      lines = slice_skip(lines, (size_t)written);
+    else if (errno == EAGAIN)
+      poll(&(struct pollfd){.fd = descriptor, .events = POLLOUT}, 1, -1);
+    else if (errno != EINTR)
+      return;
+  }
+}
+
+// False once the log is closing and nothing is left.
+static bool take_batch(Log *log) {
+  pthread_mutex_lock(&log->lock);
+  while (log->queue.length == 0 && !log->closing)
+    pthread_cond_wait(&log->filled, &log->lock);
+  Buffer spare = log->batch;
+  log->batch = log->queue;
+  log->queue = spare;
+  log->queue.length = 0;
+  pthread_mutex_unlock(&log->lock);
+  return log->batch.length > 0;
+}
+
+static void *write_queue(void *argument) {
+  Log *log = argument;
+  while (take_batch(log)) {
+    write_lines(log->descriptor, buffer_slice(&log->batch));
+    usleep(REST_MICROS);
+  }
+  return NULL;
+}
+
+Log *log_open(int descriptor, bool queued) {
+  Log *log = memory_zeroed(sizeof *log);
+  log->descriptor = descriptor;
+  pthread_mutex_init(&log->lock, NULL);
+  pthread_cond_init(&log->filled, NULL);
+  log->queued = queued && pthread_create(&log->thread, NULL, write_queue, log) == 0;
+  return log;
+}
+
+void log_close(Log *log) {
+  if (log->queued) {
+    pthread_mutex_lock(&log->lock);
+    log->closing = true;
+    pthread_cond_signal(&log->filled);
+    pthread_mutex_unlock(&log->lock);
+    struct timespec limit;
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec += CLOSE_SECONDS;
+    if (pthread_timedjoin_np(log->thread, NULL, &limit) != 0) {
+      pthread_detach(log->thread); // stalled in write(); it keeps the log until the process ends
+      return;
+    }
+  }
+  buffer_free(&log->queue);
+  buffer_free(&log->batch);
+  pthread_cond_destroy(&log->filled);
+  pthread_mutex_destroy(&log->lock);
+  free(log);
+}
+
+void log_line(Log *log, Slice line) {
+  if (!log)
+    return;
+  if (!log->queued) {
+    write_lines(log->descriptor, line);
+    return;
+  }
+  pthread_mutex_lock(&log->lock);
+  if (log->queue.length == 0)
+    pthread_cond_signal(&log->filled);
+  if (log->queue.length + line.length <= QUEUE_BYTES)
+    buffer_append(&log->queue, line);
+  else
+    log->dropped++;
+  pthread_mutex_unlock(&log->lock);
+}
+
+uint64_t log_dropped(const Log *log) {
+  return log ? log->dropped : 0;
+}
+
+void log_begin_line(Buffer *line, Nanos unix_time) {
+  static _Thread_local time_t formatted_second;
+  static _Thread_local char start[sizeof "{\"time\":\"2000-01-01T00:00:00."];
+  time_t second = unix_time / NANOS_SECOND;
+  if (second != formatted_second) {
+    formatted_second = second;
+    (void)strftime(start, sizeof start, "{\"time\":\"%Y-%m-%dT%H:%M:%S.", gmtime_r(&second, &(struct tm){0}));
+  }
+  int millis = (int)(unix_time / NANOS_MILLISECOND % 1000);
+  char end[] = {(char)('0' + millis / 100), (char)('0' + millis / 10 % 10), (char)('0' + millis % 10), 'Z', '"'};
+  buffer_append(line, (Slice){start, sizeof start - 1});
+  buffer_append(line, (Slice){end, sizeof end});
+}
+
+static void append_member(Buffer *line, const char *name, Slice text) {
+  if (!text.data)
+    return;
+  buffer_printf(line, ",\"%s\":", name);
+  text_append_quoted(line, text);
+}
+
+void log_event(Log *log, const Clock *clock, const LogEvent *event) {
+  Buffer line = {0};
+  log_begin_line(&line, clock_unix(clock));
+  append_member(&line, "level", slice_of(event->level));
+  append_member(&line, "message", event->message);
+  append_member(&line, "requestId", event->request_id.length > 0 ? event->request_id : SLICE_NONE);
+  append_member(&line, "route", event->route);
+  append_member(&line, "kind", event->kind);
+  if (event->fields.data)
+    buffer_printf(&line, ",\"fields\":%.*s", SLICE_ARGS(event->fields));
+  buffer_append(&line, SLICE("}\n"));
+  log_line(log, buffer_slice(&line));
+  buffer_free(&line);
+}

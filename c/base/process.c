@@ -1,0 +1,88 @@
+// `registry_lock` guards the registry, its list and each object's `holders`. It is taken before any object's own lock.
+#include "base/process.h"
+
+#include "base/memory.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+void process_init(Process *process, Clock clock, Log *errors, Log *access) {
+  *process = (Process){.clock = clock, .errors = errors, .access = access, .max_buffered_bytes = SIZE_MAX / 2};
+  pthread_mutex_init(&process->registry_lock, NULL);
+}
+
+void process_free(Process *process) {
+  assert(process->registry.count == 0);
+  table_free(&process->registry, NULL);
+  pthread_mutex_destroy(&process->registry_lock);
+}
+
+static Shared *create(Process *process, const SharedKind *kind, Slice name, const Digest *key) {
+  char *copy = memory_zeroed(name.length + 1);
+  if (name.length > 0)
+    memcpy(copy, name.data, name.length);
+  Shared *shared = kind->create(process);
+  *shared = (Shared){.item.key = *key, .kind = kind, .name = {copy, name.length}, .next = process->newest};
+  if (shared->next)
+    shared->next->previous = shared;
+  process->newest = shared;
+  table_insert(&process->registry, &shared->item);
+  return shared;
+}
+
+Shared *process_hold(Process *process, const SharedKind *kind, Slice name) {
+  Hasher hasher;
+  hasher_begin(&hasher);
+  hasher_add(&hasher, (Slice){(const char *)&kind, sizeof(const SharedKind *)});
+  hasher_add(&hasher, name);
+  Digest key = hasher_end(&hasher);
+
+  pthread_mutex_lock(&process->registry_lock);
+  TableItem *found = table_find(&process->registry, &key);
+  Shared *shared = found ? CONTAINER_OF(found, Shared, item) : create(process, kind, name, &key);
+  shared->holders++;
+  pthread_mutex_unlock(&process->registry_lock);
+  return shared;
+}
+
+void process_let_go(Process *process, Shared *shared) {
+  pthread_mutex_lock(&process->registry_lock);
+  bool last = --shared->holders == 0;
+  if (last) {
+    table_remove(&process->registry, &shared->item);
+    *(shared->previous ? &shared->previous->next : &process->newest) = shared->next;
+    if (shared->next)
+      shared->next->previous = shared->previous;
+  }
+  pthread_mutex_unlock(&process->registry_lock);
+  if (last) {
+    char *name = (char *)shared->name.data;
+    shared->kind->destroy(shared);
+    free(name);
+  }
+}
+
+void process_report(Process *process, Report *report) {
+  pthread_mutex_lock(&process->registry_lock);
+  for (Shared *shared = process->newest; shared; shared = shared->next) {
+    if (!shared->kind->report)
+      continue;
+    report->begin(report, shared->kind->name, shared->name);
+    shared->kind->report(shared, report);
+  }
+  pthread_mutex_unlock(&process->registry_lock);
+}
+
+bool process_take_bytes(Process *process, size_t count) {
+  size_t limit = process->max_buffered_bytes;
+  size_t taken = process->buffered_bytes;
+  do {
+    if (count > limit || taken > limit - count)
+      return false;
+  } while (!atomic_compare_exchange_weak(&process->buffered_bytes, &taken, taken + count));
+  return true;
+}
+
+void process_return_bytes(Process *process, size_t count) {
+  process->buffered_bytes -= count;
+}

@@ -1,0 +1,114 @@
+// A result is one allocation: the header, the JSON and its padding, and for a failure the Failure and its text.
+#include "base/result.h"
+
+#include "base/buffer.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char *const KIND_NAMES[FAILURE_KIND_COUNT] = {
+    [FAILURE_NONE] = "none",
+    [FAILURE_INPUT] = "input",
+    [FAILURE_STATUS] = "status",
+    [FAILURE_TOOL] = "tool",
+    [FAILURE_TRANSPORT] = "transport",
+    [FAILURE_PROTOCOL] = "protocol",
+    [FAILURE_DECODE] = "decode",
+    [FAILURE_MAPPING] = "mapping",
+    [FAILURE_SIZE] = "size",
+    [FAILURE_TIMEOUT] = "timeout",
+    [FAILURE_UNAVAILABLE] = "unavailable",
+    [FAILURE_CACHE] = "cache",
+    [FAILURE_CREDENTIAL] = "credential",
+    [FAILURE_FAIL] = "fail",
+    [FAILURE_REQUEST] = "request",
+    [FAILURE_ROUTE] = "route",
+    [FAILURE_AUTH] = "auth",
+    [FAILURE_LIMIT] = "limit",
+    [FAILURE_INTERNAL] = "internal",
+};
+
+static Result *allocate(Slice json, size_t extra) {
+  Result *result = memory_alloc(sizeof *result + json.length + BUFFER_PADDING + extra);
+  atomic_init(&result->references, 1);
+  result->failure = NULL;
+  result->valid_for = NANOS_FOREVER;
+  result->length = json.length;
+  if (json.length > 0)
+    memcpy(result->json, json.data, json.length);
+  memset(result->json + json.length, 0, BUFFER_PADDING);
+  return result;
+}
+
+Result *result_of_json(Slice json) {
+  return allocate(json, 0);
+}
+
+Result *result_of_integer(int64_t value) {
+  if (value >= 0 && value <= 9) // verdicts, which are made for every request
+    return result_of_json((Slice){&"0123456789"[value], 1});
+  char digits[24];
+  return result_of_json((Slice){digits, (size_t)snprintf(digits, sizeof digits, "%" PRId64, value)});
+}
+
+int64_t result_integer(const Result *result) {
+  return strtoll(result->json, NULL, 10);
+}
+
+Result *result_of_failure(const Failure *failure) {
+  Failure copy = *failure;
+  Slice *texts[] = {&copy.message, &copy.field, &copy.method,   &copy.url,    &copy.tool,
+                    &copy.code,    &copy.data,  &copy.guidance, &copy.headers};
+  size_t size = sizeof copy;
+  for (size_t i = 0; i < COUNT_OF(texts); i++)
+    size += texts[i]->length + 1;
+
+  Result *result = allocate(SLICE_NONE, size);
+  char *place = result->json + BUFFER_PADDING;
+  char *next = place + sizeof copy;
+  for (size_t i = 0; i < COUNT_OF(texts); i++) {
+    if (!texts[i]->data)
+      continue;
+    texts[i]->data = memcpy(next, texts[i]->data, texts[i]->length);
+    next += texts[i]->length;
+    *next++ = '\0';
+  }
+  result->failure = memcpy(place, &copy, sizeof copy);
+  return result;
+}
+
+Result *result_failf(const Failure *failure, const char *format, ...) {
+  Buffer message = {0};
+  va_list arguments;
+  va_start(arguments, format);
+  buffer_vprintf(&message, format, arguments);
+  va_end(arguments);
+  Failure described = *failure;
+  described.message = buffer_slice(&message);
+  Result *result = result_of_failure(&described);
+  buffer_free(&message);
+  return result;
+}
+
+Result *result_retain(Result *result) {
+  atomic_fetch_add_explicit(&result->references, 1, memory_order_relaxed);
+  return result;
+}
+
+void result_release(Result *result) {
+  if (result && atomic_fetch_sub_explicit(&result->references, 1, memory_order_acq_rel) == 1)
+    free(result);
+}
+
+const char *failure_kind_name(FailureKind kind) {
+  return KIND_NAMES[kind];
+}
+
+FailureKind failure_kind_named(Slice name) {
+  for (FailureKind kind = FAILURE_NONE; kind < FAILURE_KIND_COUNT; kind++)
+    if (slice_equal(name, slice_of(KIND_NAMES[kind])))
+      return kind;
+  return FAILURE_NONE;
+}
