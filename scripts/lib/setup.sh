@@ -1,0 +1,117 @@
+# Shared by the scripts: the packages that each needs, and the two builds. Sourced from the repository's root.
+# shellcheck shell=bash disable=SC2034
+
+# Debian 12 has two LuaJIT flavours, which conflict. Either will do.
+if dpkg-query -W -f '${Status}\n' luajit libluajit-5.1-dev 2>/dev/null | grep -q ' installed$'; then
+  LUAJIT_PACKAGES=(luajit libluajit-5.1-dev)
+else
+  LUAJIT_PACKAGES=(luajit2 libluajit2-5.1-dev)
+fi
+
+BUILD_PACKAGES=(gcc g++ make cmake pkgconf "${LUAJIT_PACKAGES[@]}" libevent-dev libcurl4-openssl-dev libssl-dev
+  libhiredis-dev libjose-dev libjansson-dev libsimdjson-dev node-llhttp lua-argparse lua-cjson lua-yaml curl)
+TEST_PACKAGES=(lua-busted lua-luv lua-socket lua-sec lua-penlight openssl nginx redis-server prometheus chromium)
+LINT_PACKAGES=(clang-format clang-tidy lua-check shellcheck)
+BENCH_PACKAGES=(wrk nginx libnginx-mod-http-lua lua-nginx-redis redis-server lua-luv lua-socket lua-sec lua-penlight
+  openssl)
+
+TOOL_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/moongate
+
+say() {
+  printf '%s\n' "$*" >&2
+}
+
+die() {
+  say "$0: $*"
+  exit 1
+}
+
+# Prints the comment that opens the running script.
+usage() {
+  sed -n '1d; /^#/!q; s/^# \?//p' "scripts/${0##*/}"
+  exit
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || {
+    say "$output"
+    return 1
+  }
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Debian starts and enables a server as it installs it. The scripts start their own, on loopback.
+stop_new_services() {
+  local package
+  for package in "$@"; do
+    case $package in
+    nginx | redis-server | prometheus)
+      quietly as_root service "$package" stop
+      quietly as_root update-rc.d "$package" disable
+      ;;
+    esac
+  done
+}
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "This is not Debian, so nothing is installed. You need your system's equivalents of: $*"
+    return
+  fi
+  local installed package missing=()
+  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null) || true
+  for package in "$@"; do
+    [[ $'\n'$installed$'\n' == *$'\n'"installed $package"$'\n'* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+  say "Installing: ${missing[*]}"
+  quietly as_root apt-get update
+  quietly as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}"
+  stop_new_services "${missing[@]}"
+}
+
+# Links spec/peers/node_modules to a folder that every checkout with the same lock file shares.
+install_node_modules() {
+  command -v npm >/dev/null || install_packages nodejs npm
+  local folder
+  folder=$TOOL_CACHE/npm-$(sha256sum <spec/peers/package-lock.json | cut -c1-16)
+  mkdir -p "$folder"
+  (
+    flock 9
+    [[ -e $folder/complete ]] && exit
+    say "Installing the npm packages of spec/peers in $folder"
+    cp spec/peers/package.json spec/peers/package-lock.json "$folder"
+    quietly npm ci --prefix "$folder" --ignore-scripts && touch "$folder/complete"
+  ) 9>"$folder/lock"
+  ln -sfn "$folder/node_modules" spec/peers/node_modules
+}
+
+# configure FOLDER [CMAKE_OPTION...]
+configure() {
+  [[ -e $1/Makefile || -e $1/build.ninja ]] || quietly cmake -S . -B "$@"
+}
+
+compile() {
+  quietly cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+}
+
+build_optimised() {
+  configure build -DCMAKE_BUILD_TYPE=Release
+  compile build
+}
+
+configure_sanitized() {
+  configure build/sanitize -DCMAKE_BUILD_TYPE=Debug -DMOONGATE_SANITIZE=address,undefined -DMOONGATE_WERROR=ON
+}
+
+build_sanitized() {
+  configure_sanitized
+  compile build/sanitize
+}
