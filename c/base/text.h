@@ -4,6 +4,12 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 
+// U+FFFD, which stands in for what is no character.
+#define TEXT_REPLACEMENT "\xEF\xBF\xBD"
+
+// How many of the first bytes are ASCII that a JSON string need not escape.
+size_t text_plain_length(Slice text);
+
 // Appends a JSON string, quotes included. A byte that is not UTF-8 becomes U+FFFD, so a log line is always JSON.
 void text_append_quoted(Buffer *out, Slice text);
 
@@ -16,6 +22,16 @@ Slice text_decode_percent(Arena *arena, Slice text, bool plus_is_space);
 
 // Takes the next pair off a query string, decoded. False at the end. A malformed escape leaves that part absent.
 bool text_next_query_pair(Arena *arena, Slice *rest, Field *pair);
+
+// The value of a hexadecimal digit, or of the two at `digits`; negative for anything else.
+static inline int text_hex_digit(char digit) {
+  unsigned decimal = (unsigned)(digit - '0'), letter = (unsigned)((digit | 0x20) - 'a');
+  return decimal < 10 ? (int)decimal : letter < 6 ? (int)letter + 10 : -1;
+}
+
+static inline int text_hex_byte(const char *digits) {
+  return text_hex_digit(digits[0]) * 16 | text_hex_digit(digits[1]);
+}
 
 void text_append_hex(Buffer *out, Slice bytes);
 // Standard alphabet, padded.

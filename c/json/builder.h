@@ -16,6 +16,8 @@ typedef struct JsonBuilder {
 void json_build_literal(JsonBuilder *builder, JsonKind kind);
 // `text` is valid UTF-8.
 void json_build_string(JsonBuilder *builder, Slice text);
+// The same for text that is known to need no escape, which is then quicker to write.
+void json_build_plain_string(JsonBuilder *builder, Slice text);
 // `text` is a JSON number.
 void json_build_number(JsonBuilder *builder, Slice text);
 // A whole existing value.

@@ -8,7 +8,7 @@
 // Validates all of `text` (RFC 8259, after one optional byte-order mark) and indexes it in `arena`.
 // On failure returns NULL and sets `*problem` to a constant phrase that quotes nothing of the text.
 const JsonNode *json_parse(Arena *arena, Slice text, const char **problem);
-// The same without a copy, for text that is followed by BUFFER_PADDING readable bytes and outlives the nodes.
+// The same without a copy, for text that outlives the nodes.
 const JsonNode *json_parse_padded(Arena *arena, Slice text, const char **problem);
 
 static inline bool json_is(const JsonNode *node, JsonKind kind) {
@@ -26,13 +26,22 @@ const JsonNode *json_member(const JsonNode *object, Slice name);
 const JsonNode *json_item(const JsonNode *array, size_t index);
 #define JSON_GET(object, literal) json_member(object, SLICE(literal))
 
+// The object's keys in document order, less those that a later duplicate overrides. A key's value is `key + 1`.
+const JsonNode **json_keys(Arena *arena, const JsonNode *object, size_t *count);
+// A quick test: if false, JSON_EACH_MEMBER gives the same keys.
+bool json_may_repeat_keys(const JsonNode *object);
+
 // A string's characters, unescaped into `arena` only if they need it. Half a surrogate pair becomes U+FFFD.
 Slice json_text(Arena *arena, const JsonNode *string);
 bool json_text_equal(const JsonNode *string, Slice text);
-// The nearest double, or `fallback`.
+// The nearest double (infinite if the number is too large for one), or `fallback`.
 double json_double(const JsonNode *number, double fallback);
-// The plain digits of a whole number at any size (7.0 and 7e0 give "7"); absent for any other value.
+// The plain digits of a whole number at any size (7.0 and 7e0 give "7"); absent for any other value, and for one
+// whose exponent stands for more than JSON_MAX_ZEROS zeros.
+enum { JSON_MAX_ZEROS = 100 };
 Slice json_integer_text(Arena *arena, const JsonNode *number);
+// A finite double as a JSON number, in the fewest digits that read back the same.
+Slice json_format_double(Arena *arena, double value);
 // A string, number or boolean as it goes into a URL, a header or a partition; absent for any other value.
 Slice json_scalar_text(Arena *arena, const JsonNode *node);
 

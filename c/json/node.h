@@ -24,7 +24,8 @@ typedef enum JsonForm {
   JSON_FORM_PLAIN,   // a string that reads the same inside quotes; also every other value
   JSON_FORM_ESCAPED, // a string as it stood between its quotes, with backslashes
   JSON_FORM_LITERAL, // a string's own UTF-8, which may need escaping
-  JSON_FORM_EITHER   // an empty object made from an unmarked Lua table, which a list type accepts too
+  JSON_FORM_EITHER,  // an empty object made from an unmarked Lua table, which a list type accepts too
+  JSON_FORM_DISTINCT // an object that is known to repeat no key
 } JsonForm;
 
 typedef struct JsonNode {

@@ -4,6 +4,9 @@
 #include "lua/gateway.h"
 #include "mapping/type.h"
 
+// Prepares a Lua state for the functions below. It may be repeated.
+void value_open(lua_State *L);
+
 // Reads the value at `index` without running Lua code or raising. The nodes borrow its strings. If it cannot be JSON,
 // returns NULL and sets `*failure` to one of that `kind`, whose `field` and message say where and why.
 const JsonNode *value_read(lua_State *L, int index, Arena *arena, FailureKind kind, Result **failure);
@@ -14,5 +17,5 @@ Result *value_encode(lua_State *L, int index, Buffer *out, FailureKind kind);
 // Pushes a fresh Lua value. `type` may be NULL; where it says "number", a long integer is not boxed.
 void value_push(lua_State *L, const JsonNode *node, const Type *type);
 
-// The same for a result that is no failure.
+// The same for a result that is no failure; nil if it is empty.
 void value_push_result(lua_State *L, const Result *result, const Type *type);

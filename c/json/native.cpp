@@ -1,0 +1,63 @@
+// Only simdjson's first stage is used. It is the part that picks a vector kernel at run time, and the front ends above
+// it refuse long integers and half surrogate pairs, which are valid JSON.
+#include "json/native.h"
+
+#include <charconv>
+#include <simdjson.h>
+
+namespace {
+
+// Each thread keeps room for the tokens of a text of this size. A larger text gets room of its own.
+constexpr size_t KEPT_CAPACITY = size_t{1} << 20;
+
+thread_local std::unique_ptr<simdjson::internal::dom_parser_implementation> scanner;
+
+const char *describe(simdjson::error_code error) {
+  switch (error) {
+  case simdjson::EMPTY:
+    return "there is no value";
+  case simdjson::UTF8_ERROR:
+    return "the text is not UTF-8";
+  case simdjson::UNCLOSED_STRING:
+    return "a string is not closed";
+  case simdjson::UNESCAPED_CHARS:
+    return "a string holds a control character that is not escaped";
+  default:
+    return simdjson::error_message(error);
+  }
+}
+
+} // namespace
+
+const char *json_native_tokenize(const char *text, size_t length, JsonTokens *tokens) {
+  if (length > simdjson::SIMDJSON_MAXSIZE_BYTES)
+    return "the text is larger than 4 GiB";
+  simdjson::error_code error = simdjson::SUCCESS;
+  if (!scanner || scanner->capacity() < length)
+    error = simdjson::get_active_implementation()->create_dom_parser_implementation(std::max(length, KEPT_CAPACITY), 1,
+                                                                                    scanner);
+  if (!error)
+    error = scanner->stage1(reinterpret_cast<const uint8_t *>(text), length, simdjson::stage1_mode::regular);
+  if (error)
+    return describe(error);
+  *tokens = {scanner->structural_indexes.get(), scanner->n_structural_indexes};
+  return nullptr;
+}
+
+void json_native_release(void) {
+  if (scanner && scanner->capacity() > KEPT_CAPACITY)
+    scanner.reset();
+}
+
+bool json_native_is_utf8(const char *text, size_t length) {
+  return simdjson::validate_utf8(text, length);
+}
+
+bool json_native_read_double(const char *text, size_t length, double *value) {
+  return std::from_chars(text, text + length, *value).ec == std::errc();
+}
+
+size_t json_native_write_double(char text[JSON_DOUBLE_SIZE], double value, bool with_exponent) {
+  std::chars_format format = with_exponent ? std::chars_format::scientific : std::chars_format::fixed;
+  return static_cast<size_t>(std::to_chars(text, text + JSON_DOUBLE_SIZE, value, format).ptr - text);
+}

@@ -1,0 +1,236 @@
+// Checks the grammar over simdjson's tokens, and writes a node for each value. It never reads outside the text.
+//
+// Most of a large reply's cost is walk_container. So that it need not look for the end at each token, the last token
+// is first checked to be a closing bracket: the walk can then run out of tokens only as it closes a container.
+#include "json/json.h"
+
+#include "json/escape.h"
+#include "json/native.h"
+
+#define HOT static inline __attribute__((always_inline))
+
+static const char NO_COMMA[] = "a comma or a closing bracket is missing";
+static const char TRAILING[] = "more text follows the value";
+
+typedef struct Walk {
+  const char *text;
+  const char *text_end;
+  const uint32_t *token;
+  const char *backslash; // the first that has not been checked, or `text_end`
+  JsonNode *node;        // the next to be written
+} Walk;
+
+static const char *find_backslash(const char *from, const char *end) {
+  const char *found = memchr(from, '\\', (size_t)(end - from));
+  return found ? found : end;
+}
+
+// From the backslash at `at` to the string's closing quote.
+static bool escapes_are_valid(const char *at, const char *quote) {
+  while (at < quote) {
+    if (*at != '\\')
+      at++;
+    else if (json_escaped_byte(at[1]))
+      at += 2;
+    else if (at[1] == 'u' && quote - at >= JSON_UNIT_ESCAPE_LENGTH && json_escaped_unit(at) >= 0)
+      at += JSON_UNIT_ESCAPE_LENGTH;
+    else
+      return false;
+  }
+  return true;
+}
+
+// Where the scalar ends that precedes the current token.
+HOT const char *scalar_end(const Walk *walk) {
+  const char *end = walk->text + *walk->token;
+  while (__builtin_expect((unsigned char)end[-1] <= ' ', 0) &&
+         (end[-1] == ' ' || end[-1] == '\n' || end[-1] == '\r' || end[-1] == '\t'))
+    end--;
+  return end;
+}
+
+HOT void add_node(Walk *walk, JsonKind kind, JsonForm form, const char *text, const char *end) {
+  JsonNode *node = walk->node++;
+  node->text = text;
+  node->length = (uint32_t)(end - text);
+  node->kind = kind;
+  node->form = form;
+}
+
+HOT const char *add_string(Walk *walk, const char *opening) {
+  const char *closing = scalar_end(walk) - 1; // whatever follows a string is a token of its own
+  if (__builtin_expect(walk->backslash > closing, 1)) {
+    add_node(walk, JSON_KIND_STRING, JSON_FORM_PLAIN, opening + 1, closing);
+    return NULL;
+  }
+  if (!escapes_are_valid(walk->backslash, closing))
+    return "a string holds a malformed escape";
+  walk->backslash = find_backslash(closing, walk->text_end);
+  add_node(walk, JSON_KIND_STRING, JSON_FORM_ESCAPED, opening + 1, closing);
+  return NULL;
+}
+
+// Passes one digit or more. Something that is no digit always follows: a token, or the NUL after a lone scalar.
+HOT bool skip_digits(const char **at) {
+  if ((unsigned char)(**at - '0') > 9)
+    return false;
+  do
+    ++*at;
+  while ((unsigned char)(**at - '0') <= 9);
+  return true;
+}
+
+HOT bool is_number(const char *at, const char *end) {
+  at += *at == '-';
+  if (*at == '0')
+    at++;
+  else if (!skip_digits(&at))
+    return false;
+  if (at == end)
+    return true;
+  if (*at == '.') {
+    at++;
+    if (!skip_digits(&at))
+      return false;
+  }
+  if (*at == 'e' || *at == 'E') {
+    at += at[1] == '+' || at[1] == '-' ? 2 : 1;
+    if (!skip_digits(&at))
+      return false;
+  }
+  return at == end;
+}
+
+// A number, true, false or null.
+HOT const char *add_bare_scalar(Walk *walk, const char *start) {
+  const char *end = scalar_end(walk);
+  Slice word = {start, (size_t)(end - start)};
+  if (is_number(start, end))
+    add_node(walk, JSON_KIND_NUMBER, JSON_FORM_PLAIN, start, end);
+  else if (slice_equal(SLICE("true"), word))
+    add_node(walk, JSON_KIND_TRUE, JSON_FORM_PLAIN, NULL, NULL);
+  else if (slice_equal(SLICE("false"), word))
+    add_node(walk, JSON_KIND_FALSE, JSON_FORM_PLAIN, NULL, NULL);
+  else if (slice_equal(SLICE("null"), word))
+    add_node(walk, JSON_KIND_NULL, JSON_FORM_PLAIN, NULL, NULL);
+  else
+    return "a value is missing or malformed";
+  return NULL;
+}
+
+HOT const char *add_scalar(Walk *walk, const char *start) {
+  return *start == '"' ? add_string(walk, start) : add_bare_scalar(walk, start);
+}
+
+HOT const char *take_token(Walk *walk) {
+  return walk->text + *walk->token++;
+}
+
+HOT const char *add_key(Walk *walk) {
+  const char *start = take_token(walk);
+  if (*start != '"')
+    return "a key is missing or is not a string";
+  const char *problem = add_string(walk, start);
+  return problem ? problem : *take_token(walk) == ':' ? NULL : "a colon is missing after a key";
+}
+
+HOT bool is_opening(char byte) {
+  return (byte | 0x20) == '{'; // or '['
+}
+
+HOT char closing_of(const JsonNode *container) {
+  return container->kind == JSON_KIND_OBJECT ? '}' : ']';
+}
+
+// Adds scalar members or items up to the next bracket, which opens a child or closes the container, and is `*stop`.
+HOT const char *add_run(Walk *walk, JsonNode *container, bool keyed, const char **stop) {
+  uint32_t length = container->length;
+  do {
+    const char *problem = keyed ? add_key(walk) : NULL;
+    if (problem)
+      return problem;
+    length++;
+    *stop = take_token(walk);
+    if (**stop != '"' && is_opening(**stop))
+      break;
+    problem = add_scalar(walk, *stop);
+    if (problem)
+      return problem;
+    *stop = take_token(walk);
+    if (**stop != ',' && **stop != (keyed ? '}' : ']'))
+      return NO_COMMA;
+  } while (**stop == ',');
+  container->length = length;
+  return NULL;
+}
+
+// Each turn begins with `at` on a bracket that has just been taken.
+static const char *walk_container(Walk walk, const uint32_t *end) {
+  JsonNode *open[JSON_MAX_DEPTH], *container = NULL;
+  size_t depth = 0;
+  for (const char *at = take_token(&walk);;) {
+    if (is_opening(*at)) {
+      if (depth == JSON_MAX_DEPTH)
+        return "it is nested more than 256 levels deep";
+      container = open[depth++] = walk.node;
+      add_node(&walk, *at == '{' ? JSON_KIND_OBJECT : JSON_KIND_ARRAY, JSON_FORM_PLAIN, NULL, NULL);
+      if (walk.text[*walk.token] == closing_of(container)) {
+        at = take_token(&walk);
+        continue;
+      }
+    } else {
+      open[depth - 1]->span = (size_t)(walk.node - container);
+      if (--depth == 0)
+        return walk.token == end ? NULL : TRAILING;
+      if (walk.token == end)
+        return "a list or an object is not closed";
+      container = open[depth - 1];
+      at = take_token(&walk);
+      if (*at == closing_of(container))
+        continue;
+      if (*at != ',')
+        return NO_COMMA;
+    }
+    const char *problem = container->kind == JSON_KIND_OBJECT ? add_run(&walk, container, true, &at)
+                                                              : add_run(&walk, container, false, &at);
+    if (problem)
+      return problem;
+  }
+}
+
+static const char *index_tokens(Arena *arena, Slice text, JsonTokens tokens, JsonNode **nodes) {
+  char first = text.data[tokens.offsets[0]], last = text.data[tokens.offsets[tokens.count - 1]];
+  if (!is_opening(first) && first != '"')
+    text = arena_copy(arena, text); // for its NUL
+  // Each node takes two tokens, its own and a comma, colon or closing bracket, except for containers still open.
+  size_t unclosed = tokens.count / 2 < JSON_MAX_DEPTH ? tokens.count / 2 : JSON_MAX_DEPTH;
+  *nodes = arena_alloc(arena, (tokens.count / 2 + unclosed + 1) * sizeof **nodes);
+  const char *end = text.data + text.length;
+  Walk walk = {text.data, end, tokens.offsets, find_backslash(text.data, end), *nodes};
+  if (!is_opening(first)) {
+    const char *problem = add_scalar(&walk, take_token(&walk));
+    return problem ? problem : tokens.count > 1 ? TRAILING : NULL;
+  }
+  if (last != '}' && last != ']')
+    return "a list or an object is not closed, or more text follows it";
+  return walk_container(walk, tokens.offsets + tokens.count);
+}
+
+const JsonNode *json_parse_padded(Arena *arena, Slice text, const char **problem) {
+  text = text_without_bom(text);
+  JsonTokens tokens;
+  JsonNode *nodes = NULL;
+  *problem = json_native_tokenize(text.data, text.length, &tokens);
+  if (!*problem)
+    *problem = index_tokens(arena, text, tokens, &nodes);
+  json_native_release();
+  return *problem ? NULL : nodes;
+}
+
+const JsonNode *json_parse(Arena *arena, Slice text, const char **problem) {
+  return json_parse_padded(arena, arena_copy(arena, text), problem);
+}
+
+bool json_is_utf8(Slice text) {
+  return json_native_is_utf8(text.data, text.length);
+}

@@ -1,0 +1,53 @@
+#include "json/json.h"
+
+static Slice unescape_step(Arena *arena, Slice step) {
+  char *name = arena_alloc(arena, step.length), *to = name;
+  for (size_t i = 0; i < step.length; i++) {
+    if (step.data[i] != '~')
+      *to++ = step.data[i];
+    else if (++i < step.length && (step.data[i] == '0' || step.data[i] == '1'))
+      *to++ = step.data[i] == '0' ? '~' : '/';
+    else
+      return SLICE_NONE;
+  }
+  return (Slice){name, (size_t)(to - name)};
+}
+
+bool json_pointer_parse(Arena *arena, Slice text, JsonPointer *pointer) {
+  if (text.length > 0 && (text.data[0] != '/' || !json_is_utf8(text)))
+    return false;
+  size_t count = 0;
+  for (size_t i = 0; i < text.length; i++)
+    count += text.data[i] == '/';
+  Slice *steps = ARENA_ARRAY(arena, Slice, count);
+  Slice rest = slice_skip(text, count > 0);
+  for (size_t i = 0; i < count; i++) {
+    steps[i] = unescape_step(arena, slice_cut(&rest, '/'));
+    if (!steps[i].data)
+      return false;
+  }
+  *pointer = (JsonPointer){arena_copy(arena, text), steps, count};
+  return true;
+}
+
+// SIZE_MAX, which no list reaches, if the step is no index.
+static size_t step_index(Slice step) {
+  if (step.length == 0 || step.length > 9 || (step.length > 1 && step.data[0] == '0'))
+    return SIZE_MAX;
+  size_t index = 0;
+  for (size_t i = 0; i < step.length; i++) {
+    if (step.data[i] < '0' || step.data[i] > '9')
+      return SIZE_MAX;
+    index = index * 10 + (size_t)(step.data[i] - '0');
+  }
+  return index;
+}
+
+const JsonNode *json_pointer_find(const JsonNode *root, const JsonPointer *pointer) {
+  const JsonNode *node = root;
+  for (size_t i = 0; node && i < pointer->count; i++) {
+    Slice step = pointer->steps[i];
+    node = node->kind == JSON_KIND_ARRAY ? json_item(node, step_index(step)) : json_member(node, step);
+  }
+  return node;
+}

@@ -1,0 +1,81 @@
+// core.json: encode, encode_sorted (object keys in order), decode, array, integer and null.
+#include "lua/bind.h"
+
+#include "lua/failure.h"
+#include "lua/value.h"
+#include "lua/value_marks.h"
+
+static int push_written(lua_State *L, void (*write)(Buffer *out, const JsonNode *node)) {
+  ARENA_ON_STACK(arena, 4096);
+  Result *failure;
+  const JsonNode *node = value_read(L, 1, &arena, FAILURE_INPUT, &failure);
+  if (node) {
+    Buffer text = {0};
+    write(&text, node);
+    bind_push_slice(L, buffer_slice(&text));
+    buffer_free(&text);
+  }
+  arena_free(&arena);
+  return node ? 1 : failure_return(L, failure);
+}
+
+static int encode(lua_State *L) {
+  return push_written(L, json_write);
+}
+
+static int encode_sorted(lua_State *L) {
+  return push_written(L, json_write_sorted);
+}
+
+static int decode(lua_State *L) {
+  if (lua_type(L, 1) != LUA_TSTRING)
+    return failure_return(L, RESULT_FAIL(FAILURE_DECODE, "JSON text must be a string, not %s", luaL_typename(L, 1)));
+  Slice text = bind_check_slice(L, 1);
+  ARENA_ON_STACK(arena, 4096);
+  const char *problem;
+  const JsonNode *node = json_parse_padded(&arena, text, &problem);
+  if (node)
+    value_push(L, node, NULL);
+  arena_free(&arena);
+  return node ? 1 : failure_return(L, RESULT_FAIL(FAILURE_DECODE, "invalid JSON: %s", problem));
+}
+
+static int array(lua_State *L) {
+  if (lua_isnoneornil(L, 1)) {
+    lua_newtable(L);
+  } else {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    luaL_argcheck(L, value_is_marked_list(L, 1) || !lua_getmetatable(L, 1), 1,
+                  "the table has a metatable, which the mark would replace; copy its items to a plain table");
+    lua_settop(L, 1);
+  }
+  value_mark_list(L);
+  return 1;
+}
+
+// Gives just what decoding those digits gives, so that the two compare equal.
+static int integer(lua_State *L) {
+  int type = lua_type(L, 1);
+  luaL_argcheck(L, type == LUA_TSTRING || type == LUA_TNUMBER || value_box_text(L, 1).data, 1, "digits expected");
+  ARENA_ON_STACK(arena, 512);
+  Result *unreadable = NULL;
+  const char *problem;
+  const JsonNode *node = type == LUA_TSTRING ? json_parse_padded(&arena, bind_check_slice(L, 1), &problem)
+                                             : value_read(L, 1, &arena, FAILURE_INPUT, &unreadable);
+  bool whole = json_integer_text(&arena, node).data;
+  if (whole)
+    value_push(L, node, &(Type){.kind = TYPE_INTEGER});
+  result_release(unreadable);
+  arena_free(&arena);
+  return whole ? 1 : failure_return(L, RESULT_FAIL(FAILURE_INPUT, "not an integer; give digits such as \"-42\""));
+}
+
+void bind_json(lua_State *L, Gateway *gateway) {
+  static const luaL_Reg FUNCTIONS[] = {{"encode", encode},   {"encode_sorted", encode_sorted},
+                                       {"decode", decode},   {"array", array},
+                                       {"integer", integer}, {0}};
+  value_open(L);
+  bind_functions(L, gateway, FUNCTIONS);
+  lua_pushlightuserdata(L, NULL);
+  lua_setfield(L, -2, "null");
+}
