@@ -22,8 +22,29 @@ Wait task_wait(lua_State *L, Gateway *gateway);
 typedef int TaskPush(lua_State *L, const Result *result, const void *context);
 
 // Returns from the binding: at once if `result` is not NULL, else when `wait.pending` is finished. In a handler that
-// suspends the coroutine; in plain Lua it blocks. A wait that passes the deadline is cancelled.
+// suspends the coroutine; in plain Lua it blocks. The work must bound itself, by `wait.call->deadline` or otherwise.
 int task_await(lua_State *L, Wait wait, Result *result, TaskPush *push, const void *context);
 
 // The decoded JSON (nil for a result of length 0), or nil and `err`. `context` is its Type, or NULL.
 TaskPush task_push_value;
+
+// How a task ended: with `count` values on top of `L`, or with `failure` (one reference) if it raised or ran out of
+// time.
+typedef void TaskEnd(void *owner, lua_State *L, int count, Result *failure);
+
+// A task that makes its calls as `call` says. Push a function and its arguments on its stack, then start it.
+// Values pushed before the function stay there, from index 1, until a task that returned has ended.
+Task *task_create(Gateway *gateway, const Call *call);
+lua_State *task_stack(const Task *task);
+// Runs the task until it waits or ends. `end` is called once, perhaps before this returns, unless it is cancelled.
+void task_start(Task *task, int arguments, TaskEnd *end, void *owner);
+// Stops a task that is waiting, and what it waits for.
+void task_cancel(Task *task);
+
+// The call of the task that is running, or NULL.
+const Call *task_current_call(const Gateway *gateway);
+
+// For the gateway, which frees the scheduler with free() once its Lua state has closed.
+struct Scheduler *scheduler_create(Gateway *gateway);
+// From now on nothing may wait, and tasks that end are not kept.
+void scheduler_stop(struct Scheduler *scheduler);

@@ -84,6 +84,11 @@ function declared.at_end(finish)
   end
 end
 
+---@return boolean
+function declared.is_sealed()
+  return sealed
+end
+
 --- Ends the load.
 function declared.seal()
   for _, finish in ipairs(finishers) do

@@ -1,0 +1,252 @@
+#include "lua/request.h"
+
+#include "base/text.h"
+#include "lua/bind.h"
+#include "lua/failure.h"
+#include "lua/value.h"
+
+#include <ctype.h>
+
+Request *request_push(lua_State *L, const Gateway *gateway, Exchange *exchange) {
+  Request *request = lua_newuserdata(L, sizeof *request);
+  *request = (Request){.exchange = exchange};
+  lua_rawgeti(L, LUA_REGISTRYINDEX, gateway->request_metatable);
+  lua_setmetatable(L, -2);
+  return request;
+}
+
+static Exchange *exchange_of(lua_State *L, const Request *request) {
+  if (!request->exchange)
+    luaL_error(L, "this request has been answered; keep the values that you need, not req itself");
+  return request->exchange;
+}
+
+Exchange *request_check(lua_State *L, int index, const Gateway *gateway) {
+  const Request *request = lua_touserdata(L, index);
+  int top = lua_gettop(L);
+  bool described = request && lua_getmetatable(L, index);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, gateway->request_metatable);
+  if (!described || !lua_rawequal(L, -1, -2))
+    luaL_error(L, "expected the request, got %s; call its methods with a colon, as in req:header(name)",
+               index <= top ? luaL_typename(L, index) : "nothing");
+  lua_settop(L, top);
+  return exchange_of(L, request);
+}
+
+const JsonNode *request_identity(lua_State *L, int index, const Selector *selector, Arena *arena) {
+  const Request *request = lua_touserdata(L, index);
+  if (!request->has_fields)
+    return NULL;
+  int top = lua_gettop(L);
+  lua_getfenv(L, index);
+  lua_getfield(L, -1, "auth");
+  size_t taken = 0;
+  for (; taken < selector->count && lua_istable(L, -1); taken++) {
+    const SelectorStep *step = &selector->steps[taken];
+    if (step->name.data)
+      bind_push_slice(L, step->name);
+    else
+      lua_pushnumber(L, (double)step->index + 1);
+    lua_rawget(L, -2);
+    lua_replace(L, -2);
+  }
+  Result *failure = NULL;
+  bool found = taken == selector->count && !lua_isnil(L, -1);
+  const JsonNode *value = found ? value_read(L, lua_gettop(L), arena, FAILURE_AUTH, &failure) : NULL;
+  result_release(failure);
+  lua_settop(L, top);
+  return value;
+}
+
+const JsonNode *request_find(Exchange *exchange, Slice pointer, Result **failure) {
+  const JsonNode *body = exchange_json(exchange, failure);
+  JsonPointer parsed;
+  return body && json_pointer_parse(&exchange->arena, pointer, &parsed) ? json_pointer_find(body, &parsed) : NULL;
+}
+
+// A header that was sent several times is one list, as RFC 9110 reads it.
+static void join_values(lua_State *L, Slice value) {
+  lua_pushliteral(L, ", ");
+  bind_push_slice(L, value);
+  lua_concat(L, 3);
+}
+
+static int get_header(lua_State *L) {
+  Fields headers = request_check(L, 1, bind_gateway(L))->headers;
+  Slice name = bind_check_slice(L, 2);
+  bool found = false;
+  for (const Field *header = headers.items; header < headers.items + headers.count; header++) {
+    if (header->name.length != name.length || !slice_equal_folded(header->name, name))
+      continue;
+    (found ? join_values : bind_push_slice)(L, header->value);
+    found = true;
+  }
+  if (!found)
+    lua_pushnil(L);
+  return 1;
+}
+
+static int get_headers(lua_State *L) {
+  Exchange *exchange = request_check(L, 1, bind_gateway(L));
+  lua_createtable(L, 0, (int)exchange->headers.count);
+  for (size_t i = 0; i < exchange->headers.count; i++) {
+    const Field *header = &exchange->headers.items[i];
+    luaL_Buffer name;
+    luaL_buffinit(L, &name);
+    for (size_t at = 0; at < header->name.length; at++)
+      luaL_addchar(&name, tolower((unsigned char)header->name.data[at]));
+    luaL_pushresult(&name);
+    lua_pushvalue(L, -1);
+    lua_rawget(L, -3);
+    if (lua_isnil(L, -1)) {
+      lua_pop(L, 1);
+      bind_push_slice(L, header->value);
+    } else {
+      join_values(L, header->value);
+    }
+    lua_rawset(L, -3);
+  }
+  return 1;
+}
+
+// Pushes the first value of a query key, or nil; or with `all`, the list of its values.
+static int push_query(lua_State *L, bool all) {
+  Slice rest = request_check(L, 1, bind_gateway(L))->query;
+  Slice name = bind_check_slice(L, 2);
+  ARENA_ON_STACK(arena, 512);
+  JsonNode empty = {.kind = JSON_KIND_ARRAY, .span = 1};
+  if (all)
+    value_push(L, &empty, NULL);
+  else
+    lua_pushnil(L);
+  int count = 0;
+  for (Field pair; (all || count == 0) && text_next_query_pair(&arena, &rest, &pair);) {
+    if (!pair.name.data || !pair.value.data || !slice_equal(pair.name, name))
+      continue;
+    bind_push_slice(L, pair.value);
+    count++;
+    if (all)
+      lua_rawseti(L, -2, count);
+  }
+  arena_free(&arena);
+  return 1;
+}
+
+static int get_query(lua_State *L) {
+  return push_query(L, false);
+}
+
+static int get_query_all(lua_State *L) {
+  return push_query(L, true);
+}
+
+static int get_json(lua_State *L) {
+  Result *failure = NULL;
+  const JsonNode *body = exchange_json(request_check(L, 1, bind_gateway(L)), &failure);
+  if (!body)
+    return failure_return(L, failure);
+  value_push(L, body, NULL);
+  return 1;
+}
+
+static int get_raw(lua_State *L) {
+  Result *failure = NULL;
+  const JsonNode *value = request_find(request_check(L, 1, bind_gateway(L)), bind_check_slice(L, 2), &failure);
+  if (failure)
+    return failure_return(L, failure);
+  if (!value)
+    return 0;
+  Buffer text = {0};
+  json_write(&text, value);
+  bind_push_slice(L, buffer_slice(&text));
+  buffer_free(&text);
+  return 1;
+}
+
+static int set_field(lua_State *L) {
+  Request *request = lua_touserdata(L, 1);
+  if (!request->has_fields) {
+    lua_createtable(L, 0, 1);
+    lua_setfenv(L, 1);
+    request->has_fields = true;
+  }
+  lua_getfenv(L, 1);
+  lua_pushvalue(L, 2);
+  lua_pushvalue(L, 3);
+  lua_rawset(L, -3);
+  return 0;
+}
+
+typedef enum Property { NO_PROPERTY, METHOD, PATH, PARAMS, BODY, IP, ID, PROPERTY_COUNT } Property;
+
+static const char *const PROPERTY_NAMES[PROPERTY_COUNT] = {
+    [METHOD] = "method", [PATH] = "path", [PARAMS] = "params", [BODY] = "body", [IP] = "ip", [ID] = "id"};
+
+static void push_params(lua_State *L, Fields params) {
+  lua_createtable(L, 0, (int)params.count);
+  for (size_t i = 0; i < params.count; i++) {
+    bind_push_slice(L, params.items[i].name);
+    bind_push_slice(L, params.items[i].value);
+    lua_rawset(L, -3);
+  }
+}
+
+static void push_property(lua_State *L, const Exchange *exchange, Property property) {
+  if (property == PARAMS)
+    push_params(L, exchange->params);
+  else if (property == ID)
+    lua_pushstring(L, exchange->trace.request_id);
+  else
+    bind_push_slice(
+        L, (Slice[]){[METHOD] = exchange->method, [PATH] = exchange->path, [BODY] = exchange->body, [IP] = exchange->ip}
+               [property]);
+}
+
+// Its upvalue maps each name to a method, or to a Property.
+static int get_field(lua_State *L) {
+  const Request *request = lua_touserdata(L, 1);
+  if (request->has_fields) {
+    lua_getfenv(L, 1);
+    lua_pushvalue(L, 2);
+    lua_rawget(L, -2);
+    if (!lua_isnil(L, -1))
+      return 1;
+    lua_settop(L, 2);
+  }
+  lua_pushvalue(L, 2);
+  lua_rawget(L, lua_upvalueindex(1));
+  if (lua_type(L, -1) != LUA_TNUMBER)
+    return 1;
+  Property property = (Property)lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  push_property(L, exchange_of(L, request), property);
+  if (property == PARAMS || property == BODY) { // worth keeping
+    set_field(L);
+    lua_settop(L, 3);
+  }
+  return 1;
+}
+
+void request_open(lua_State *L, Gateway *gateway) {
+  static const luaL_Reg METHODS[] = {{"header", get_header},
+                                     {"headers", get_headers},
+                                     {"query", get_query},
+                                     {"queryAll", get_query_all},
+                                     {"json", get_json},
+                                     {"raw", get_raw},
+                                     {0}};
+  lua_newtable(L);
+  lua_newtable(L);
+  bind_functions(L, gateway, METHODS);
+  for (Property property = METHOD; property < PROPERTY_COUNT; property++) {
+    lua_pushinteger(L, property);
+    lua_setfield(L, -2, PROPERTY_NAMES[property]);
+  }
+  lua_pushcclosure(L, get_field, 1);
+  lua_setfield(L, -2, "__index");
+  lua_pushcfunction(L, set_field);
+  lua_setfield(L, -2, "__newindex");
+  lua_pushliteral(L, "request");
+  lua_setfield(L, -2, "__metatable");
+  gateway->request_metatable = luaL_ref(L, LUA_REGISTRYINDEX);
+}

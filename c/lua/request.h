@@ -1,0 +1,23 @@
+// `req`: a handler's view of its exchange.
+#pragma once
+
+#include "lua/gateway.h"
+#include "mapping/selector.h"
+
+typedef struct Request {
+  Exchange *exchange; // NULL once it has been answered
+  bool has_fields;    // its environment is a table of what was set on it, such as `auth`
+} Request;
+
+// Makes the gateway's metatable for requests.
+void request_open(lua_State *L, Gateway *gateway);
+
+Request *request_push(lua_State *L, const Gateway *gateway, Exchange *exchange);
+// Raises unless the value is a request that is still unanswered.
+Exchange *request_check(lua_State *L, int index, const Gateway *gateway);
+
+// A part of `req.auth`, for the request at `index`. NULL if it is missing, or cannot be JSON.
+const JsonNode *request_identity(lua_State *L, int index, const Selector *selector, Arena *arena);
+
+// The value at a JSON Pointer in the body. NULL if there is none, and then `*failure` is set if the body is not JSON.
+const JsonNode *request_find(Exchange *exchange, Slice pointer, Result **failure);

@@ -1,0 +1,235 @@
+// A task is idle (in the pool), running (perhaps beneath another that it started) or waiting on its Pending.
+// A coroutine that returned is used again; one that raised or was stopped is left to the collector.
+#include "lua/task.h"
+
+#include "base/memory.h"
+#include "lua/failure.h"
+#include "lua/value.h"
+#include "lua/watchdog.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+enum { MOST_IDLE = 256, DEEPEST_NESTING = 100 };
+
+typedef struct Scheduler Scheduler;
+
+struct Task {
+  Scheduler *scheduler;
+  lua_State *thread;
+  int reference; // keeps the thread alive
+  int floor;     // values beneath the function
+  bool running;
+  Call call;
+  Pending pending;
+  TaskPush *push;
+  const void *context;
+  TaskEnd *end;
+  void *owner;
+  Task *next_idle;
+};
+
+struct Scheduler {
+  Gateway *gateway;
+  Task *current;
+  unsigned nesting;
+  Task *idle;
+  size_t idle_count;
+  bool stopped;
+  // Stands in for a task in plain Lua.
+  Task blocking;
+  Result *blocking_result;
+  bool blocking_done;
+};
+
+static const CallTrace NO_TRACE;
+
+static void finish_blocking(Pending *pending, Result *result) {
+  Scheduler *scheduler = CONTAINER_OF(pending, Scheduler, blocking.pending);
+  scheduler->blocking_result = result;
+  scheduler->blocking_done = true;
+}
+
+Scheduler *scheduler_create(Gateway *gateway) {
+  Scheduler *scheduler = memory_zeroed(sizeof *scheduler);
+  scheduler->gateway = gateway;
+  scheduler->blocking = (Task){.scheduler = scheduler, .pending.done = finish_blocking};
+  return scheduler;
+}
+
+static void discard(Task *task) {
+  luaL_unref(task->scheduler->gateway->state, LUA_REGISTRYINDEX, task->reference);
+  free(task);
+}
+
+void scheduler_stop(Scheduler *scheduler) {
+  scheduler->stopped = true;
+  for (Task *task = scheduler->idle, *next; task; task = next) {
+    next = task->next_idle;
+    discard(task);
+  }
+  scheduler->idle = NULL;
+}
+
+static void recycle(Task *task) {
+  Scheduler *scheduler = task->scheduler;
+  if (scheduler->stopped || scheduler->idle_count == MOST_IDLE) {
+    discard(task);
+    return;
+  }
+  lua_settop(task->thread, 0);
+  task->next_idle = scheduler->idle;
+  scheduler->idle = task;
+  scheduler->idle_count++;
+}
+
+static void end_with_failure(Task *task, Result *failure) {
+  task->end(task->owner, task->thread, 0, failure);
+  discard(task);
+}
+
+static void resume(Task *task, int count) {
+  Scheduler *scheduler = task->scheduler;
+  Gateway *gateway = scheduler->gateway;
+  Task *outer = scheduler->current;
+  scheduler->current = task;
+  scheduler->nesting++;
+  task->running = true;
+  watch_enter(gateway->watch, gateway->state);
+  int status = lua_resume(task->thread, count);
+  watch_leave(gateway->watch);
+  task->running = false;
+  scheduler->nesting--;
+  scheduler->current = outer;
+
+  if (status == LUA_OK) {
+    task->end(task->owner, task->thread, lua_gettop(task->thread) - task->floor, NULL);
+    recycle(task);
+  } else if (status != LUA_YIELD) {
+    end_with_failure(task, failure_read_raised(gateway->state, task->thread));
+  } else if (!task->pending.cancel) {
+    end_with_failure(task, RESULT_FAIL(FAILURE_INTERNAL, "coroutine.yield was called outside a coroutine of your own"));
+  }
+}
+
+static void on_done(Pending *pending, Result *result) {
+  Task *task = CONTAINER_OF(pending, Task, pending);
+  Scheduler *scheduler = task->scheduler;
+  // A call that times out at the task's own deadline must not let the task run on.
+  if (scheduler->stopped || loop_now(scheduler->gateway->generation.loop) >= task->call.deadline) {
+    result_release(result);
+    end_with_failure(task, RESULT_FAIL(FAILURE_TIMEOUT, "stopped at its deadline"));
+    return;
+  }
+  int count = task->push(task->thread, result, task->context);
+  result_release(result);
+  resume(task, count);
+}
+
+Task *task_create(Gateway *gateway, const Call *call) {
+  Scheduler *scheduler = gateway->scheduler;
+  Task *task = scheduler->idle;
+  if (task) {
+    scheduler->idle = task->next_idle;
+    scheduler->idle_count--;
+  } else {
+    task = memory_alloc(sizeof *task);
+    *task = (Task){.scheduler = scheduler, .thread = lua_newthread(gateway->state), .pending.done = on_done};
+    task->reference = luaL_ref(gateway->state, LUA_REGISTRYINDEX);
+  }
+  task->call = *call;
+  return task;
+}
+
+lua_State *task_stack(const Task *task) {
+  return task->thread;
+}
+
+void task_start(Task *task, int arguments, TaskEnd *end, void *owner) {
+  task->end = end;
+  task->owner = owner;
+  task->floor = lua_gettop(task->thread) - arguments - 1;
+  if (task->scheduler->nesting < DEEPEST_NESTING)
+    resume(task, arguments);
+  else
+    end_with_failure(task, RESULT_FAIL(FAILURE_INTERNAL, "operations and mg.parallel are nested more than %d deep",
+                                       DEEPEST_NESTING));
+}
+
+void task_cancel(Task *task) {
+  assert(!task->running);
+  pending_cancel(&task->pending);
+  discard(task);
+}
+
+const Call *task_current_call(const Gateway *gateway) {
+  const Task *task = gateway->scheduler->current;
+  return task ? &task->call : NULL;
+}
+
+// Blames the operator's line, however many of Moongate's own functions lie between.
+static void refuse_to_wait(lua_State *L, const char *where) {
+  lua_Debug frame;
+  int level = 1;
+  while (lua_getstack(L, level, &frame) && lua_getinfo(L, "Sl", &frame) &&
+         (frame.currentline < 0 || slice_starts_with(slice_of(frame.source), SLICE("=moongate/"))))
+    level++;
+  luaL_where(L, level);
+  lua_pushfstring(L, "this call may have to wait, which Lua cannot do %s", where);
+  lua_concat(L, 2);
+  lua_error(L);
+}
+
+Wait task_wait(lua_State *L, Gateway *gateway) {
+  Scheduler *scheduler = gateway->scheduler;
+  Task *task = scheduler->current;
+  if (task) {
+    if (task->thread != L)
+      refuse_to_wait(L, "inside a coroutine of your own; use mg.parallel");
+    if (!lua_isyieldable(L))
+      refuse_to_wait(L, "inside a callback from C, such as gsub, sort or require; call it before or after");
+  } else {
+    task = &scheduler->blocking;
+    if (gateway->loading)
+      refuse_to_wait(L, "while the config loads; call it from a handler or an operation");
+    if (!gateway->may_block || task->running || scheduler->stopped)
+      refuse_to_wait(L, "outside a handler or an operation");
+    task->call = (Call){.deadline = loop_now(gateway->generation.loop) + gateway->services.timeout, .trace = &NO_TRACE};
+  }
+  return (Wait){task, &task->call, &task->pending};
+}
+
+static Result *block(Scheduler *scheduler) {
+  scheduler->blocking.running = true;
+  scheduler->blocking_done = false;
+  loop_run(scheduler->gateway->generation.loop, &scheduler->blocking_done);
+  scheduler->blocking.running = false;
+  return scheduler->blocking_result;
+}
+
+int task_await(lua_State *L, Wait wait, Result *result, TaskPush *push, const void *context) {
+  Task *task = wait.task;
+  if (!result && task != &task->scheduler->blocking) {
+    task->push = push;
+    task->context = context;
+    return lua_yield(L, 0);
+  }
+  if (!result)
+    result = block(task->scheduler);
+  int count = push(L, result, context);
+  result_release(result);
+  return count;
+}
+
+int task_push_value(lua_State *L, const Result *result, const void *context) {
+  if (result->failure) {
+    lua_pushnil(L);
+    failure_push(L, result->failure);
+    return 2;
+  }
+  if (result->length == 0)
+    lua_pushnil(L);
+  else
+    value_push_result(L, result, context);
+  return 1;
+}

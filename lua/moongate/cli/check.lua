@@ -1,0 +1,64 @@
+local core = require "moongate.core"
+
+---@param title string
+---@param items table[]
+---@param columns fun(item: table): string, string
+local function print_section(title, items, columns)
+  local width = 0
+  for _, item in ipairs(items) do
+    width = math.max(width, #columns(item))
+  end
+  if #items > 0 then
+    print(title)
+  end
+  for _, item in ipairs(items) do
+    local name, note = columns(item)
+    print(note == "" and "  " .. name or "  " .. name .. (" "):rep(width - #name + 2) .. note)
+  end
+end
+
+---@param item table
+---@return string, string
+local function name_alone(item)
+  return item.name, ""
+end
+
+---@param summary table
+local function print_summary(summary)
+  print_section("Routes", summary.routes, function(route)
+    return route.pattern, (route.call and "calls " .. route.call or "handler") .. (route.auth and "" or "  (no auth)")
+  end)
+  print_section("Remotes and operations", summary.callables, function(callable)
+    return callable.name, callable.kind .. (callable.cache and ", cached in " .. callable.cache or "")
+  end)
+  print_section("Caches", summary.caches, name_alone)
+  print_section("Toolbridges", summary.toolbridges, name_alone)
+end
+
+--- What a running gateway would stumble on, though the config loads.
+---@param summary table
+---@return string[]
+local function find_problems(summary)
+  local problems = {}
+  for _, listener in ipairs(summary.settings.listen) do
+    if listener.cert then
+      problems[#problems + 1] = select(2, core.supervisor.check_tls(listener.cert, listener.key))
+    end
+  end
+  return problems
+end
+
+---@type mg.Command
+return {
+  summary = "Load the config, with no network, and list what it declares.",
+  run = function(arguments)
+    require("moongate.config.loader").load(arguments.config)
+    local summary = require "moongate.config.summary"()
+    print_summary(summary)
+    local problems = find_problems(summary)
+    if #problems > 0 then
+      error(table.concat(problems, "\nmoongate: "), 0)
+    end
+    print(arguments.config .. " is valid")
+  end,
+}

@@ -1,0 +1,59 @@
+-- Runs the operator's config in this Lua state.
+local core = require "moongate.core"
+local declared = require "moongate.config.declared"
+local mistake = require "moongate.config.mistake"
+local sandbox = require "moongate.config.sandbox"
+
+local loader = {}
+
+--- Covers the text of the config and its modules, and each declaration, which may come from a file or the environment.
+---@return string
+local function digest_source()
+  local crypto = require "moongate.crypto"
+  local parts = {}
+  for _, text in ipairs(sandbox.sources) do
+    parts[#parts + 1] = crypto.sha256(text)
+  end
+  for _, each in ipairs(declared.list "callable") do
+    parts[#parts + 1] = crypto.sha256(each.identity)
+  end
+  return crypto.hex(crypto.sha256(table.concat(parts)))
+end
+
+---@param raised any
+---@return string
+local function with_location(raised)
+  local message = tostring(raised)
+  local location = not message:find "^[^\n]-:%d+:" and mistake.location()
+  return location and location .. ": " .. message or message
+end
+
+--- Raises text that says what is wrong and where.
+---@param path string
+function loader.load(path)
+  declared.folder = path:match "^(.*)/" or "."
+  sandbox.install_searcher()
+  core.runtime.begin_loading()
+  require "moongate"
+  local chunk, problem = sandbox.load_file(path)
+  if chunk then
+    local ok, raised = xpcall(chunk, with_location)
+    problem = not ok and raised or nil
+  end
+  if problem then
+    error(problem, 0)
+  end
+  declared.seal()
+  declared.source_digest = digest_source()
+  core.runtime.end_loading(declared.source_digest)
+end
+
+--- Loads, and gives the summary as JSON for another Lua state to read.
+---@param path string
+---@return string
+function loader.load_and_summarise(path)
+  loader.load(path)
+  return assert(core.json.encode(require "moongate.config.summary"()))
+end
+
+return loader

@@ -1,0 +1,118 @@
+-- The world that the operator's code runs in: globals that cannot be assigned, and no JIT compiler, since only
+-- interpreted code can be stopped when it runs away. It guards against mistakes, not against its author.
+local core = require "moongate.core"
+local declared = require "moongate.config.declared"
+local mistake = require "moongate.config.mistake"
+
+local sandbox = {}
+
+---@type table<string, any>
+local visible = {}
+for name, value in pairs(_G) do
+  visible[name] = value
+end
+
+local environment = setmetatable({}, {
+  __index = visible,
+  __newindex = function(_, name)
+    mistake.raise("", 'cannot assign the global %s, which all requests would share; add "local"', mistake.show(name))
+  end,
+  __metatable = false,
+})
+visible._G = environment
+visible.module = nil
+
+--- The text of every file loaded so far, in order.
+---@type string[]
+sandbox.sources = {}
+
+---@param chunk function?
+---@param problem string?
+---@return function?
+---@return string?
+local function confine(chunk, problem)
+  if not chunk then
+    return nil, problem
+  end
+  jit.off(chunk, true)
+  return getfenv(chunk) == _G and setfenv(chunk, environment) or chunk
+end
+
+--- Compiles a file of the operator's.
+---@param path string
+---@param mode string?
+---@param env table?
+---@return function?
+---@return string?
+function sandbox.load_file(path, mode, env)
+  local file, problem = io.open(path, "rb")
+  local text
+  if file then
+    text, problem = file:read "*a"
+    file:close()
+    problem = problem and path .. ": " .. problem
+  end
+  if not text then
+    return nil, "cannot read " .. problem
+  end
+  if not declared.is_sealed() then
+    table.insert(sandbox.sources, text)
+  end
+  return confine(load(text, "@" .. path, mode, env))
+end
+
+function visible.load(...)
+  return confine(load(...))
+end
+
+visible.loadstring = visible.load
+
+function visible.loadfile(path, mode, env)
+  return sandbox.load_file(declared.path(path), mode, env)
+end
+
+function visible.dofile(path)
+  return assert(visible.loadfile(path))()
+end
+
+-- LuaJIT runs no hook while it handles an error that a hook raised, so a looping message handler could not be stopped.
+function visible.xpcall(fn, handler, ...)
+  return xpcall(fn, function(raised)
+    if core.runtime.is_being_stopped() then
+      return raised
+    end
+    return handler(raised)
+  end, ...)
+end
+
+-- Goes through the log's queue, so that a reader of standard output who stalls does not stall the worker.
+function visible.print(...)
+  local parts = {}
+  for index = 1, select("#", ...) do
+    parts[index] = tostring((select(index, ...)))
+  end
+  local line = table.concat(parts, "\t")
+  if not core.runtime.queue_output(line .. "\n") then
+    print(line)
+  end
+end
+
+--- Makes `require` look in the config's folder first, and confine every Lua file that it loads from now on.
+function sandbox.install_searcher()
+  package.loaders[2] = function(name)
+    local relative = name:gsub("%.", "/")
+    local missed = ""
+    for _, candidate in ipairs { declared.path(relative .. ".lua"), declared.path(relative .. "/init.lua") } do
+      local file = io.open(candidate, "rb")
+      if file then
+        file:close()
+        return assert(sandbox.load_file(candidate))
+      end
+      missed = missed .. "\n\tno file '" .. candidate .. "'"
+    end
+    local found, others = package.searchpath(name, package.path)
+    return found and assert(sandbox.load_file(found)) or missed .. others
+  end
+end
+
+return sandbox

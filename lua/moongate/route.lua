@@ -1,0 +1,157 @@
+-- mg.route: a method and a path, served by a handler or by a remote or operation.
+local core = require "moongate.core"
+local callable = require "moongate.callable"
+local declared = require "moongate.config.declared"
+local mistake = require "moongate.config.mistake"
+local shape = require "moongate.config.shape"
+
+---@class mg.Request
+---@field method string
+---@field path string as it was sent
+---@field params table<string, string> the path's placeholders, decoded
+---@field body string
+---@field ip string the client's address
+---@field id string the request's id, as in X-Request-Id and the logs
+---@field auth table? the identity that `auth` gave
+---@field header fun(self: mg.Request, name: string): string? a header's value; the name's case does not matter
+---@field headers fun(self: mg.Request): table<string, string> every header, by its name in lower case
+---@field query fun(self: mg.Request, name: string): string? the first value of a query key
+---@field queryAll fun(self: mg.Request, name: string): string[] every value of a query key
+---@field json fun(self: mg.Request): any, mg.Error? the body, decoded
+---@field raw fun(self: mg.Request, pointer: string): string?, mg.Error? the JSON text at a pointer in the body
+
+---@alias mg.Handler fun(req: mg.Request): any, mg.Error?
+
+---@class mg.RouteOptions
+---@field handler mg.Handler? serves the request
+---@field call mg.Callable? a remote or operation whose output is the reply
+---@field bind table<string, string|{ value: any }>? where each input of `call` comes from
+---@field auth (function|table)? identifies the caller
+---@field allow (fun(identity: table): boolean)? must return true, or the caller gets 403
+---@field limit table? a rate limit: { rate, per, by, store }
+---@field status integer? the status of success; 200
+---@field timeout string? this route's deadline
+---@field description string? for the OpenAPI document
+
+local route = {}
+
+local METHODS = { GET = true, HEAD = true, POST = true, PUT = true, PATCH = true, DELETE = true, OPTIONS = true }
+
+local optional = shape.optional
+local options_shape = shape.record {
+  handler = optional(shape.func),
+  call = optional(shape.where("a remote or an operation", callable.is)),
+  bind = optional(shape.table),
+  auth = optional(shape.any),
+  allow = optional(shape.any),
+  limit = optional(shape.any),
+  status = optional(shape.integer(200, 299)),
+  timeout = optional(shape.positive_duration),
+  description = optional(shape.string),
+}
+
+---@param url_path string
+---@param path string
+---@return string[]
+local function placeholders_of(url_path, path)
+  local names, seen, ended = {}, {}, false
+  for segment in url_path:gmatch "/([^/]*)" do
+    local name, dots = segment:match "^{([%a_][%w_-]*)(%.*)}$"
+    if ended then
+      mistake.raise(path, "{name...} takes the rest of the path, so it must come last")
+    elseif name and (dots == "" or dots == "...") then
+      if seen[name] then
+        mistake.raise(path, "has two placeholders named {%s}; rename one", name)
+      end
+      names[#names + 1], seen[name], ended = name, true, dots == "..."
+    elseif segment:find "[{}]" then
+      mistake.raise(path, "%s is no placeholder; write a whole segment as {name} or {name...}", mistake.show(segment))
+    elseif segment:gsub("%%%x%x", ""):find "[?#%%]" then
+      mistake.raise(path, "a path cannot hold ?, # or a bare %%; read the query with req:query or bind")
+    end
+  end
+  return names
+end
+
+---@param pattern any
+---@param path string
+---@return string method
+---@return string url_path
+local function split_pattern(pattern, path)
+  local method, url_path = tostring(pattern):match "^(%a+) +(/[^%c ]*)$"
+  if not method then
+    mistake.raise(path, 'must be a method and a path, such as "GET /accounts/{id}"')
+  elseif not METHODS[method] then
+    mistake.raise(path, "unknown method; %s", mistake.suggest(method, METHODS))
+  end
+  return method, url_path
+end
+
+--- What serves a route once its caller is let in: its handler, or the binding of its `call`.
+---@param record table
+---@param path string
+---@return function|table
+local function target_of(record, path)
+  if (record.handler == nil) == (record.call == nil) then
+    mistake.raise(path, "needs either handler or call, and not both")
+  elseif record.handler and record.bind then
+    mistake.raise(mistake.join(path, "bind"), "applies only to call; a handler reads req itself")
+  elseif record.handler then
+    return record.handler
+  end
+  local context = { method = record.method, placeholders = record.placeholders, identified = record.auth and true }
+  record.binding = require("moongate.binding").compile(record.call, record.bind, context, path)
+  return core.route.binding(record.call.handle, record.binding.binder)
+end
+
+---@param record table
+---@param target function|table
+---@param path string
+---@return function
+local function guarded(record, target, path)
+  local guard = require("moongate.access").guard(
+    { auth = record.auth, allow = record.allow, limit = record.limit },
+    { name = record.pattern, method = record.method, placeholders = record.placeholders, sealed = record.call ~= nil },
+    path
+  )
+  local handler = record.handler
+  return function(req)
+    local admitted, err = guard(req)
+    if not admitted then
+      return nil, err
+    elseif handler then
+      return handler(req)
+    end
+    return target
+  end
+end
+
+--- Declares a route, such as "GET /accounts/{id}".
+---@param pattern string
+---@param options mg.Handler|mg.RouteOptions
+---@param internal table? marks an endpoint that Moongate itself declares
+function route.declare(pattern, options, internal)
+  local path = declared.begin("route", pattern)
+  if type(options) == "function" then
+    options = { handler = options }
+  elseif callable.is(options) then
+    mistake.raise(path, "takes a function or options; write { call = ... }")
+  end
+  local record = options_shape(options, path)
+  record.method, record.path = split_pattern(pattern, path)
+  record.pattern, record.internal = record.method .. " " .. record.path, internal
+  record.placeholders = placeholders_of(record.path, path)
+  record.auth = record.auth or nil
+
+  local target = target_of(record, path)
+  if record.auth or record.allow ~= nil or record.limit ~= nil then
+    target = guarded(record, target, path)
+  end
+  declared.add("route", record.pattern, record, path)
+  local conflict = core.route.add(record, target)
+  if conflict then
+    mistake.raise(path, "cannot be told apart from %s; remove one, or change its path", mistake.show(conflict))
+  end
+end
+
+return route

@@ -1,0 +1,101 @@
+-- What a handler asks of the gateway besides calls: time, the log, and work side by side.
+local core = require "moongate.core"
+local mistake = require "moongate.config.mistake"
+local shape = require "moongate.config.shape"
+
+local runtime = {}
+
+--- The time, in seconds since 1970.
+---@type fun(): number
+runtime.now = core.runtime.now
+
+local seconds_shape = shape.where("a number of seconds that is not negative", function(value)
+  return type(value) == "number" and value >= 0
+end)
+
+--- Waits, while other requests carry on.
+---@param seconds number
+function runtime.sleep(seconds)
+  core.runtime.sleep(seconds_shape(seconds, "mg.sleep"))
+end
+
+local level_shape = shape.one_of("debug", "info", "warn", "error")
+local fields_shape = shape.optional(shape.table)
+
+--- Writes a JSON line to the error log, with the request's id.
+---@param level "debug"|"info"|"warn"|"error"
+---@param message any
+---@param fields table?
+function runtime.log(level, message, fields)
+  level_shape(level, "mg.log: level")
+  local text, problem
+  if fields_shape(fields, "mg.log: fields") then
+    text, problem = core.json.encode(fields)
+    -- A line that cannot be written whole must not fail the request that it describes.
+    text = text or core.json.encode { omitted = tostring(problem) }
+  end
+  core.runtime.log(level, tostring(message), text)
+end
+
+---@param raised any
+---@return mg.Error
+local function as_error(raised)
+  if core.failure.is(raised) then
+    return raised
+  end
+  local text = type(raised) == "string" and raised or "a " .. type(raised) .. " was raised"
+  return core.failure.new { kind = "internal", message = debug.traceback(text, 2), sent = false, retryable = false }
+end
+
+---@param ok boolean
+---@param ... any
+---@return any ...
+local function unwrap(ok, ...)
+  if ok then
+    return ...
+  end
+  return nil, ...
+end
+
+--- Calls `fn`. If it raises, gives nil and an err instead.
+---@param fn function
+---@param ... any
+---@return any ...
+function runtime.protect(fn, ...)
+  return unwrap(xpcall(fn, as_error, ...))
+end
+
+--- Runs functions side by side under the caller's deadline. One that fails or raises stops no other.
+---@generic K
+---@param functions table<K, function>
+---@return table<K, any> results
+---@return table<K, mg.Error>? errors nil if there were none
+function runtime.parallel(functions)
+  local keys = {}
+  for key, fn in pairs(shape.table(functions, "mg.parallel")) do
+    if type(fn) ~= "function" then
+      mistake.raise(mistake.join("mg.parallel:", key), "must be a function; wrap the call in function() return ... end")
+    end
+    keys[#keys + 1] = key
+  end
+
+  local results, errors, finished = {}, {}, {}
+  local _, stopped = core.runtime.join(function(index)
+    local key = keys[index]
+    local value, err = runtime.protect(functions[key])
+    if not value and err ~= nil then
+      errors[key] = as_error(err)
+    else
+      results[key] = value
+    end
+    finished[index] = true
+  end, #keys)
+  for index = 1, stopped and #keys or 0 do
+    if not finished[index] then
+      errors[keys[index]] = stopped
+    end
+  end
+  return results, next(errors) ~= nil and errors or nil
+end
+
+return runtime

@@ -1,0 +1,120 @@
+-- mg.server: the gateway's settings and their defaults.
+local core = require "moongate.core"
+local declared = require "moongate.config.declared"
+local mistake = require "moongate.config.mistake"
+local shape = require "moongate.config.shape"
+
+---@class mg.Listener
+---@field address string "host:port"
+---@field cert string? a PEM certificate chain, which makes the listener serve TLS
+---@field key string? its private key
+
+---@class mg.AdminOptions
+---@field listen string "host:port"
+---@field resource string? the resource that holds the bearer token
+
+---@class mg.ServerOptions
+---@field listen (string|mg.Listener|(string|mg.Listener)[])? where to listen; "127.0.0.1:8080"
+---@field workers integer? threads that serve requests; one for each CPU that the process may use
+---@field maxHeaderBytes integer? a request's line and headers; 32 KiB
+---@field maxBodyBytes integer? a request's body; 10 MiB
+---@field readTimeout string? for reading a whole request; "30s"
+---@field idleTimeout string? between requests, or for a client that reads nothing; "75s"
+---@field timeout string? a handler's deadline, and a call's outside one; "30s"
+---@field handlerCpu string? how long a handler may run without waiting; "1s"
+---@field maxConnections integer? 10,000
+---@field maxResponseBytes integer? any one upstream reply; 64 MiB
+---@field maxBufferedBytes integer? all bodies in flight; 1 GiB
+---@field drainTimeout string? how long requests may finish after a stop or a reload; "30s"
+---@field origins string[]? browser origins that are allowed, for CORS and MCP
+---@field trustedProxies string[]? networks whose X-Forwarded-For sets req.ip
+---@field accessLog boolean? JSON lines on standard output; true
+---@field admin mg.AdminOptions? the listener for health, metrics and the console
+
+local server = {}
+
+local KiB, MiB, GiB = 2 ^ 10, 2 ^ 20, 2 ^ 30
+
+server.address = shape.where('an address such as "127.0.0.1:8080" or "[::1]:8080"', function(value)
+  local port = type(value) == "string" and (value:match "^[%w.-]+:(%d+)$" or value:match "^%[[%w:.%%]+%]:(%d+)$")
+  return port and tonumber(port) <= 65535
+end)
+
+server.workers = shape.integer(1, 1024)
+
+local listener_table = shape.record {
+  address = server.address,
+  cert = shape.optional(shape.name),
+  key = shape.optional(shape.name),
+}
+
+---@type mg.Shape
+local function listener(value, path)
+  if type(value) ~= "table" then
+    return { address = server.address(value, path) }
+  end
+  local checked = listener_table(value, path)
+  if (checked.cert == nil) ~= (checked.key == nil) then
+    mistake.raise(path, "needs both cert and key to serve TLS, or neither")
+  end
+  checked.cert, checked.key = checked.cert and declared.path(checked.cert), checked.key and declared.path(checked.key)
+  return checked
+end
+
+---@type mg.Shape
+local function listeners(value, path)
+  if type(value) ~= "table" or type(next(value)) == "string" then
+    return { listener(value, path) }
+  end
+  if #value == 0 then
+    mistake.raise(path, "needs at least one address")
+  end
+  return shape.list(listener)(value, path)
+end
+
+local origin = shape.where('an origin in lower case and with no path, such as "https://app.example"', function(value)
+  return type(value) == "string" and value:find "^%l[%l%d+.-]*://[%l%d.:%[%]_-]+$"
+end)
+
+local network = shape.where('an address or a network, such as "10.0.0.0/8"', function(value)
+  return type(value) == "string" and core.runtime.is_network(value)
+end)
+
+local optional = shape.optional
+local options = shape.record {
+  listen = optional(listeners, "127.0.0.1:8080"),
+  workers = optional(server.workers),
+  maxHeaderBytes = optional(shape.integer(1, 16 * MiB), 32 * KiB),
+  maxBodyBytes = optional(shape.integer(1, 2 * GiB), 10 * MiB),
+  readTimeout = optional(shape.positive_duration, "30s"),
+  idleTimeout = optional(shape.positive_duration, "75s"),
+  timeout = optional(shape.positive_duration, "30s"),
+  handlerCpu = optional(shape.positive_duration, "1s"),
+  maxConnections = optional(shape.integer(1), 10000),
+  maxResponseBytes = optional(shape.integer(1, 2 * GiB), 64 * MiB),
+  maxBufferedBytes = optional(shape.integer(1), GiB),
+  drainTimeout = optional(shape.duration, "30s"),
+  origins = optional(shape.list(origin), {}),
+  trustedProxies = optional(shape.list(network), {}),
+  accessLog = optional(shape.boolean, true),
+  admin = optional(shape.record { listen = server.address, resource = optional(shape.name) }),
+}
+
+local current = options({}, "")
+core.runtime.configure(current)
+
+--- Sets how the gateway listens, and its limits. Every key has a default.
+---@param settings mg.ServerOptions
+function server.declare(settings)
+  local path = declared.begin "mg.server"
+  current = declared.add("settings", "server", options(settings, path), path)
+  core.runtime.configure(current)
+end
+
+--- The checked settings, with defaults, and with durations in seconds.
+---@return table
+function server.settings()
+  return current
+end
+
+return server

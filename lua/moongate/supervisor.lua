@@ -1,0 +1,160 @@
+-- Runs the gateway: loads the config for each worker, listens, reloads on SIGHUP and drains on SIGTERM.
+local core = require "moongate.core"
+local log = require("moongate.runtime").log
+
+local native = core.supervisor
+
+---@class mg.Supervisor
+---@field handle userdata
+---@field path string the config file
+---@field overrides { listen: string[]?, workers: integer? } from the command line
+---@field summary table of the config being served
+---@field workers integer
+---@field draining boolean
+---@field reloads { begun: integer, ended: integer, refused: integer, problem: string? }
+local Supervisor = {}
+Supervisor.__index = Supervisor
+
+--- The CPUs that the process may run on, or its share of them if a control group sets a smaller one.
+---@return integer
+local function usable_cpus()
+  local cpus = native.usable_cpus()
+  local file = io.open "/sys/fs/cgroup/cpu.max"
+  if not file then
+    return cpus
+  end
+  local quota, period = (file:read "*l" or ""):match "^(%d+) (%d+)$"
+  file:close()
+  return quota and math.min(cpus, math.ceil(quota / period)) or cpus
+end
+
+--- What cannot change without a restart, as text for each setting.
+---@param settings table
+---@return table<string, string>
+local function fixed_settings(settings)
+  local addresses = {}
+  for index, listener in ipairs(settings.listen) do
+    addresses[index] = (listener.cert and "https://" or "http://") .. listener.address
+  end
+  return {
+    listen = table.concat(addresses, ", "),
+    workers = tostring(settings.workers or "one for each CPU"),
+    ["admin.listen"] = settings.admin and settings.admin.listen or "none",
+  }
+end
+
+--- Loads the config once more, and gives its summary with the command line's overrides applied.
+---@return table
+function Supervisor:stage_one()
+  local summary = assert(native.stage(self.handle, self.path))
+  local settings = summary.settings
+  settings.workers = self.overrides.workers or settings.workers
+  if self.overrides.listen then
+    settings.listen = {}
+    for index, address in ipairs(self.overrides.listen) do
+      settings.listen[index] = { address = address }
+    end
+  end
+  return summary
+end
+
+--- Loads the config for every worker, and its certificates, and gives its summary. Raises if any of that fails.
+---@return table
+function Supervisor:stage()
+  local summary = self:stage_one()
+  if self.summary then
+    local running = fixed_settings(self.summary.settings)
+    for key, wanted in pairs(fixed_settings(summary.settings)) do
+      if wanted ~= running[key] then
+        error(("%s changed from %s to %s, which needs a restart"):format(key, running[key], wanted), 0)
+      end
+    end
+  end
+  self.workers = self.workers or summary.settings.workers or usable_cpus()
+  for _ = 2, self.workers do
+    if self:stage_one().source ~= summary.source then
+      error("the config changed while it was being loaded, or declares something different each time", 0)
+    end
+  end
+  for index, listener in ipairs(summary.settings.listen) do
+    if listener.cert then
+      local loaded, problem = native.stage_tls(self.handle, index, listener.cert, listener.key)
+      if not loaded then
+        error(problem, 0)
+      end
+    end
+  end
+  return summary
+end
+
+---@param succeeded string?
+---@param problem string?
+---@return string
+local function check(succeeded, problem)
+  return succeeded or error(problem, 0)
+end
+
+function Supervisor:start()
+  self.summary = self:stage()
+  check(native.start(self.handle))
+  local settings, lines = self.summary.settings, {}
+  if settings.admin then
+    require("moongate.admin").declare(self)
+    lines[1] = "admin on http://" .. check(native.listen_admin(self.handle, settings.admin.listen))
+  end
+  for _, listener in ipairs(settings.listen) do
+    local address = check(native.listen(self.handle, listener.address))
+    lines[#lines + 1] = "listening on " .. (listener.cert and "https://" or "http://") .. address
+  end
+  io.stderr:write("moongate: " .. table.concat(lines, "\nmoongate: ") .. "\n")
+end
+
+function Supervisor:reload()
+  local reloads = self.reloads
+  reloads.begun = reloads.begun + 1
+  local loaded, outcome = pcall(self.stage, self)
+  if loaded then
+    native.switch(self.handle)
+    self.summary, reloads.problem = outcome, nil
+    log("info", "reloaded " .. self.path)
+  else
+    native.discard_staged(self.handle)
+    reloads.refused, reloads.problem = reloads.refused + 1, tostring(outcome)
+    log("error", "reload refused: " .. reloads.problem)
+  end
+  reloads.ended = reloads.begun
+end
+
+function Supervisor:stop()
+  self.draining = true
+  if native.drain(self.handle) == 0 then
+    log("error", "stopping before all requests have finished")
+    native.abandon()
+  end
+  native.destroy(self.handle)
+end
+
+local supervisor = {}
+
+--- Serves until told to stop. Raises if the gateway cannot start.
+---@param path string
+---@param overrides { listen: string[]?, workers: integer? }
+function supervisor.run(path, overrides)
+  local self = setmetatable({
+    handle = native.create(),
+    path = path,
+    overrides = overrides,
+    draining = false,
+    reloads = { begun = 0, ended = 0, refused = 0 },
+  }, Supervisor)
+  local started, problem = pcall(self.start, self)
+  while started and native.next_signal(self.handle) == "reload" do
+    self:reload()
+  end
+  self:stop()
+  if not started then
+    error(problem, 0)
+  end
+end
+
+return supervisor
