@@ -23,12 +23,13 @@ struct Transfer {
   const char *method;
   Slice url; // NUL-terminated
   Fields headers;
-  Slice body; // absent if there is none
+  Slice body;                      // absent if there is none
   const TransportOptions *options; // optional
-  bool repeatable;  // else it reaches the upstream at most once
-  bool verbatim;    // neither asks for compression nor undoes it
+  bool repeatable;                 // else it reaches the upstream at most once
+  bool verbatim;    // adds no header, undoes no compression, and uses a connection of its own, so that it can pause
   Nanos deadline;   // for the whole transfer; NANOS_FOREVER for none
   size_t max_bytes; // of the reply's body, after decompression; SIZE_MAX for no limit
+  size_t expected_bytes; // optional: a guess at the reply's size, for the receive buffer
   // Optional: the final status and headers are in. It may set `on_data`.
   void (*on_head)(Transfer *transfer);
   // Optional: takes the body as it arrives, in place of `reply_body`.
@@ -53,7 +54,7 @@ struct Transport {
   void (*start)(Transport *transport, Transfer *transfer);
   // No callback follows, and the transfer may be freed at once. Does nothing to one that is not running.
   void (*cancel)(Transport *transport, Transfer *transfer);
-  // Holds the reply's body back, or lets it flow again.
+  // Holds a verbatim transfer's body back, or lets it flow again. What has been read already still arrives.
   void (*pause)(Transport *transport, Transfer *transfer, bool paused);
   void (*destroy)(Transport *transport);
 };
