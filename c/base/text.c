@@ -5,31 +5,49 @@
 static const char LOWER_HEX[] = "0123456789abcdef";
 static const char UPPER_HEX[] = "0123456789ABCDEF";
 
-// The top bit of the first byte of `word` that is not plain, and perhaps of later ones.
-static uint64_t special_bytes(uint64_t word) {
+// The letter that follows the backslash, for each byte that a JSON string must escape.
+static const char ESCAPES[256] = {'u', 'u', 'u', 'u', 'u', 'u', 'u', 'u', 'b',         't',          'n', 'u',
+                                  'f', 'r', 'u', 'u', 'u', 'u', 'u', 'u', 'u',         'u',          'u', 'u',
+                                  'u', 'u', 'u', 'u', 'u', 'u', 'u', 'u', ['"'] = '"', ['\\'] = '\\'};
+
+// Whether any of the eight is beyond ASCII, a control character, a quote or a backslash.
+static inline bool has_special_byte(uint64_t word) {
   const uint64_t each = UINT64_C(0x0101010101010101);
   return (word | (word - each * ' ') | ((word ^ each * '"') - each) | ((word ^ each * '\\') - each)) & each * 0x80;
 }
 
-static bool is_plain(unsigned char byte) {
-  return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\';
+static inline uint32_t load_four(const char *at) {
+  uint32_t bytes;
+  memcpy(&bytes, at, sizeof bytes);
+  return bytes;
 }
 
-size_t text_plain_length(Slice text) {
-  size_t length = 0;
-  for (uint64_t word; text.length - length >= sizeof word; length += sizeof word) {
-    memcpy(&word, text.data + length, sizeof word);
-    if (special_bytes(word))
-      break;
+// Looks at eight bytes at a time, some of them twice, so that short texts need no loop.
+bool text_is_plain(Slice text) {
+  const char *at = text.data;
+  size_t length = text.length;
+  if (length < 4) {
+    const unsigned char *bytes = (const unsigned char *)at;
+    return length == 0 || !has_special_byte(UINT64_C(0x2020202020) << 24 |
+                                            (unsigned)(bytes[0] << 16 | bytes[length / 2] << 8 | bytes[length - 1]));
   }
-  while (length < text.length && is_plain((unsigned char)text.data[length]))
-    length++;
-  return length;
+  if (length <= 8)
+    return !has_special_byte((uint64_t)load_four(at) << 32 | load_four(at + length - 4));
+  uint64_t word;
+  for (size_t i = 0; i < length - sizeof word; i += sizeof word) {
+    memcpy(&word, at + i, sizeof word);
+    if (has_special_byte(word))
+      return false;
+  }
+  memcpy(&word, at + length - sizeof word, sizeof word);
+  return !has_special_byte(word);
 }
 
-// The length of the character at `at`, whose first byte is not ASCII; 0 if it is not UTF-8 (RFC 3629, section 4).
+// The length of the character at `at`; 0 if it is not UTF-8 (RFC 3629, section 4).
 static size_t character_length(const unsigned char *at, size_t available) {
   unsigned lead = at[0];
+  if (lead < 0x80)
+    return 1;
   size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
   if (lead < 0xC2 || lead > 0xF4 || available < length)
     return 0;
@@ -41,50 +59,48 @@ static size_t character_length(const unsigned char *at, size_t available) {
   return overlong || no_character ? 0 : length;
 }
 
-static char *put_escape(char *to, unsigned char byte) {
-  static const char LETTERS[0x80] = {
-      ['"'] = '"', ['\\'] = '\\', ['\b'] = 'b', ['\f'] = 'f', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't'};
-  *to++ = '\\';
-  if (LETTERS[byte]) {
-    *to++ = LETTERS[byte];
-    return to;
-  }
-  const char code[] = {'u', '0', '0', LOWER_HEX[byte >> 4], LOWER_HEX[byte & 15]};
-  return mempcpy(to, code, sizeof code);
-}
-
 // Goes in pieces, so that the room kept for the worst case stays small.
-static void append_escaped(Buffer *out, Slice text) {
+void text_append_escaped(Buffer *out, Slice text) {
   enum { PIECE = 512, LONGEST_ESCAPE = 6 };
-  const unsigned char *at = (const unsigned char *)text.data, *end = at + text.length;
-  while (at < end) {
-    const unsigned char *stop = end - at > PIECE ? at + PIECE : end;
-    char *to = buffer_reserve(out, (size_t)(stop - at) * LONGEST_ESCAPE);
-    while (at < stop) {
-      if (is_plain(*at)) {
-        *to++ = (char)*at++;
-      } else if (*at < 0x80) {
-        to = put_escape(to, *at++);
-      } else {
-        size_t length = character_length(at, (size_t)(end - at));
-        if (length == 0) {
-          to = mempcpy(to, TEXT_REPLACEMENT, sizeof TEXT_REPLACEMENT - 1);
-          at++;
-        }
-        for (; length > 0; length--)
-          *to++ = (char)*at++;
+  while (text.length > 0) {
+    size_t count = text.length < PIECE ? text.length : PIECE;
+    char *to = buffer_reserve(out, count * LONGEST_ESCAPE);
+    for (size_t i = 0; i < count; i++) {
+      unsigned char byte = (unsigned char)text.data[i];
+      char letter = ESCAPES[byte];
+      if (__builtin_expect(!letter, 1)) {
+        *to++ = (char)byte;
+        continue;
       }
+      *to++ = '\\';
+      *to++ = letter;
+      if (letter == 'u')
+        to = mempcpy(to, (const char[]){'0', '0', LOWER_HEX[byte >> 4], LOWER_HEX[byte & 15]}, 4);
     }
     out->length = (size_t)(to - out->data);
+    text = slice_skip(text, count);
+  }
+}
+
+static void append_repaired(Buffer *out, Slice text) {
+  for (;;) {
+    size_t valid = 0, length = 1;
+    for (; valid < text.length && length > 0; valid += length)
+      length = character_length((const unsigned char *)text.data + valid, text.length - valid);
+    text_append_escaped(out, (Slice){text.data, valid});
+    if (valid == text.length)
+      return;
+    buffer_append(out, SLICE(TEXT_REPLACEMENT));
+    text = slice_skip(text, valid + 1);
   }
 }
 
 void text_append_quoted(Buffer *out, Slice text) {
-  size_t plain = text_plain_length(text);
   buffer_append_char(out, '"');
-  buffer_append(out, (Slice){text.data, plain});
-  if (plain < text.length)
-    append_escaped(out, slice_skip(text, plain));
+  if (text_is_plain(text))
+    buffer_append(out, text);
+  else
+    append_repaired(out, text);
   buffer_append_char(out, '"');
 }
 

@@ -7,9 +7,11 @@
 // U+FFFD, which stands in for what is no character.
 #define TEXT_REPLACEMENT "\xEF\xBF\xBD"
 
-// How many of the first bytes are ASCII that a JSON string need not escape.
-size_t text_plain_length(Slice text);
+// Whether it is all ASCII that a JSON string need not escape.
+bool text_is_plain(Slice text);
 
+// Appends what goes between the quotes of a JSON string. `text` is UTF-8.
+void text_append_escaped(Buffer *out, Slice text);
 // Appends a JSON string, quotes included. A byte that is not UTF-8 becomes U+FFFD, so a log line is always JSON.
 void text_append_quoted(Buffer *out, Slice text);
 

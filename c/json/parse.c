@@ -14,15 +14,15 @@ static const char TRAILING[] = "more text follows the value";
 
 typedef struct Walk {
   const char *text;
-  const char *text_end;
+  size_t length;
   const uint32_t *token;
-  const char *backslash; // the first that has not been checked, or `text_end`
-  JsonNode *node;        // the next to be written
+  size_t backslash; // the offset of the first that has not been checked, or the text's length
+  JsonNode *node;   // the next to be written
 } Walk;
 
-static const char *find_backslash(const char *from, const char *end) {
-  const char *found = memchr(from, '\\', (size_t)(end - from));
-  return found ? found : end;
+static size_t find_backslash(const char *text, size_t from, size_t length) {
+  const char *found = memchr(text + from, '\\', length - from);
+  return found ? (size_t)(found - text) : length;
 }
 
 // From the backslash at `at` to the string's closing quote.
@@ -49,24 +49,26 @@ HOT const char *scalar_end(const Walk *walk) {
   return end;
 }
 
-HOT void add_node(Walk *walk, JsonKind kind, JsonForm form, const char *text, const char *end) {
+HOT void add_node(Walk *walk, JsonKind kind, const char *text, size_t length) {
   JsonNode *node = walk->node++;
   node->text = text;
-  node->length = (uint32_t)(end - text);
+  node->length = (uint32_t)length;
   node->kind = kind;
-  node->form = form;
+  node->form = JSON_FORM_PLAIN;
 }
 
-HOT const char *add_string(Walk *walk, const char *opening) {
-  const char *closing = scalar_end(walk) - 1; // whatever follows a string is a token of its own
-  if (__builtin_expect(walk->backslash > closing, 1)) {
-    add_node(walk, JSON_KIND_STRING, JSON_FORM_PLAIN, opening + 1, closing);
-    return NULL;
+// The string's token has just been taken. Whatever follows its closing quote is white space or the next token.
+HOT const char *add_string(Walk *walk) {
+  size_t start = (size_t)walk->token[-1] + 1, end = *walk->token;
+  while (__builtin_expect(walk->text[--end] != '"', 0)) {
   }
-  if (!escapes_are_valid(walk->backslash, closing))
+  add_node(walk, JSON_KIND_STRING, walk->text + start, end - start);
+  if (__builtin_expect(walk->backslash > end, 1))
+    return NULL;
+  if (!escapes_are_valid(walk->text + walk->backslash, walk->text + end))
     return "a string holds a malformed escape";
-  walk->backslash = find_backslash(closing, walk->text_end);
-  add_node(walk, JSON_KIND_STRING, JSON_FORM_ESCAPED, opening + 1, closing);
+  walk->node[-1].form = JSON_FORM_ESCAPED;
+  walk->backslash = find_backslash(walk->text, end, walk->length);
   return NULL;
 }
 
@@ -81,7 +83,8 @@ HOT bool skip_digits(const char **at) {
 }
 
 HOT bool is_number(const char *at, const char *end) {
-  at += *at == '-';
+  if (__builtin_expect(*at == '-', 0))
+    at++;
   if (*at == '0')
     at++;
   else if (!skip_digits(&at))
@@ -106,20 +109,20 @@ HOT const char *add_bare_scalar(Walk *walk, const char *start) {
   const char *end = scalar_end(walk);
   Slice word = {start, (size_t)(end - start)};
   if (is_number(start, end))
-    add_node(walk, JSON_KIND_NUMBER, JSON_FORM_PLAIN, start, end);
+    add_node(walk, JSON_KIND_NUMBER, start, word.length);
   else if (slice_equal(SLICE("true"), word))
-    add_node(walk, JSON_KIND_TRUE, JSON_FORM_PLAIN, NULL, NULL);
+    add_node(walk, JSON_KIND_TRUE, NULL, 0);
   else if (slice_equal(SLICE("false"), word))
-    add_node(walk, JSON_KIND_FALSE, JSON_FORM_PLAIN, NULL, NULL);
+    add_node(walk, JSON_KIND_FALSE, NULL, 0);
   else if (slice_equal(SLICE("null"), word))
-    add_node(walk, JSON_KIND_NULL, JSON_FORM_PLAIN, NULL, NULL);
+    add_node(walk, JSON_KIND_NULL, NULL, 0);
   else
     return "a value is missing or malformed";
   return NULL;
 }
 
 HOT const char *add_scalar(Walk *walk, const char *start) {
-  return *start == '"' ? add_string(walk, start) : add_bare_scalar(walk, start);
+  return *start == '"' ? add_string(walk) : add_bare_scalar(walk, start);
 }
 
 HOT const char *take_token(Walk *walk) {
@@ -130,7 +133,7 @@ HOT const char *add_key(Walk *walk) {
   const char *start = take_token(walk);
   if (*start != '"')
     return "a key is missing or is not a string";
-  const char *problem = add_string(walk, start);
+  const char *problem = add_string(walk);
   return problem ? problem : *take_token(walk) == ':' ? NULL : "a colon is missing after a key";
 }
 
@@ -166,20 +169,20 @@ HOT const char *add_run(Walk *walk, JsonNode *container, bool keyed, const char 
 
 // Each turn begins with `at` on a bracket that has just been taken.
 static const char *walk_container(Walk walk, const uint32_t *end) {
-  JsonNode *open[JSON_MAX_DEPTH], *container = NULL;
+  JsonNode *open[JSON_MAX_DEPTH], *container = walk.node;
   size_t depth = 0;
   for (const char *at = take_token(&walk);;) {
     if (is_opening(*at)) {
       if (depth == JSON_MAX_DEPTH)
         return "it is nested more than 256 levels deep";
       container = open[depth++] = walk.node;
-      add_node(&walk, *at == '{' ? JSON_KIND_OBJECT : JSON_KIND_ARRAY, JSON_FORM_PLAIN, NULL, NULL);
+      add_node(&walk, *at == '{' ? JSON_KIND_OBJECT : JSON_KIND_ARRAY, NULL, 0);
       if (walk.text[*walk.token] == closing_of(container)) {
         at = take_token(&walk);
         continue;
       }
     } else {
-      open[depth - 1]->span = (size_t)(walk.node - container);
+      container->span = (size_t)(walk.node - container);
       if (--depth == 0)
         return walk.token == end ? NULL : TRAILING;
       if (walk.token == end)
@@ -205,8 +208,7 @@ static const char *index_tokens(Arena *arena, Slice text, JsonTokens tokens, Jso
   // Each node takes two tokens, its own and a comma, colon or closing bracket, except for containers still open.
   size_t unclosed = tokens.count / 2 < JSON_MAX_DEPTH ? tokens.count / 2 : JSON_MAX_DEPTH;
   *nodes = arena_alloc(arena, (tokens.count / 2 + unclosed + 1) * sizeof **nodes);
-  const char *end = text.data + text.length;
-  Walk walk = {text.data, end, tokens.offsets, find_backslash(text.data, end), *nodes};
+  Walk walk = {text.data, text.length, tokens.offsets, find_backslash(text.data, 0, text.length), *nodes};
   if (!is_opening(first)) {
     const char *problem = add_scalar(&walk, take_token(&walk));
     return problem ? problem : tokens.count > 1 ? TRAILING : NULL;

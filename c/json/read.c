@@ -160,7 +160,7 @@ const JsonNode **json_keys(Arena *arena, const JsonNode *object, size_t *count) 
   return keys;
 }
 
-bool json_may_repeat_keys(const JsonNode *object) {
+__attribute__((noinline)) bool json_may_repeat_keys(const JsonNode *object) {
   if (object->form == JSON_FORM_DISTINCT)
     return false;
   // Most objects are small, and the length and ends of their keys tell them apart.

@@ -5,7 +5,8 @@
 
 #include <stdlib.h>
 
-static void write_container(Buffer *out, const JsonNode *container, bool sorted);
+static void write_list(Buffer *out, const JsonNode *list, bool sorted);
+static void write_object(Buffer *out, const JsonNode *object, bool sorted);
 
 // Most texts are short, and two moves that overlap cost less than a call.
 static inline char *put_text(char *to, const char *from, size_t length) {
@@ -36,15 +37,26 @@ static inline void write_text(Buffer *out, Slice text, bool quoted, char separat
   out->length = (size_t)(to - out->data);
 }
 
+static void write_literal(Buffer *out, Slice text) {
+  // The vector check of UTF-8 is the quicker one only for a longer text.
+  if (text.length < 16 || text_is_plain(text) || !json_is_utf8(text)) {
+    text_append_quoted(out, text);
+    return;
+  }
+  buffer_append_char(out, '"');
+  text_append_escaped(out, text);
+  buffer_append_char(out, '"');
+}
+
 // Gives equal strings one spelling. Halves of surrogate pairs all read as U+FFFD, yet differ, so they keep their own.
-static void write_respelled(Buffer *out, const JsonNode *string) {
+__attribute__((noinline)) static void write_respelled(Buffer *out, const JsonNode *string) {
   Arena arena = {0};
   Slice text = json_text(&arena, string);
   if (string->form == JSON_FORM_ESCAPED &&
       memmem(text.data, text.length, TEXT_REPLACEMENT, sizeof TEXT_REPLACEMENT - 1))
     json_write(out, string);
   else
-    text_append_quoted(out, text);
+    write_literal(out, text);
   arena_free(&arena);
 }
 
@@ -63,8 +75,10 @@ __attribute__((always_inline)) static inline void write_value(Buffer *out, const
     write_string(out, node, sorted, ',');
   else if (node->kind == JSON_KIND_NUMBER)
     write_text(out, (Slice){node->text, node->length}, false, ',');
-  else if (node->kind >= JSON_KIND_ARRAY)
-    write_container(out, node, sorted);
+  else if (node->kind == JSON_KIND_OBJECT)
+    write_object(out, node, sorted);
+  else if (node->kind == JSON_KIND_ARRAY)
+    write_list(out, node, sorted);
   else if (node->kind == JSON_KIND_NULL)
     buffer_append(out, SLICE("null,"));
   else if (node->kind == JSON_KIND_TRUE)
@@ -107,23 +121,33 @@ __attribute__((noinline)) static void write_chosen_members(Buffer *out, const Js
   arena_free(&arena);
 }
 
-static void write_container(Buffer *out, const JsonNode *container, bool sorted) {
-  bool array = container->kind == JSON_KIND_ARRAY;
-  buffer_append_char(out, array ? '[' : '{');
-  if (array) {
-    JSON_EACH_ITEM(item, container) {
-      write_value(out, item, sorted);
-    }
-  } else if (container->length > 1 && (sorted || json_may_repeat_keys(container))) {
-    write_chosen_members(out, container, sorted);
+static void close_container(Buffer *out, const JsonNode *container, char bracket) {
+  out->length -= container->span > 1;
+  char *to = buffer_reserve(out, 2);
+  to[0] = bracket;
+  to[1] = ',';
+  out->length += 2;
+}
+
+static void write_list(Buffer *out, const JsonNode *list, bool sorted) {
+  buffer_append_char(out, '[');
+  JSON_EACH_ITEM(item, list) {
+    write_value(out, item, sorted);
+  }
+  close_container(out, list, ']');
+}
+
+static void write_object(Buffer *out, const JsonNode *object, bool sorted) {
+  buffer_append_char(out, '{');
+  if (object->length > 1 && (sorted || json_may_repeat_keys(object))) {
+    write_chosen_members(out, object, sorted);
   } else {
-    JSON_EACH_MEMBER(key, container) {
+    JSON_EACH_MEMBER(key, object) {
       write_string(out, key, sorted, ':');
       write_value(out, key + 1, sorted);
     }
   }
-  out->length -= container->span > 1;
-  buffer_append(out, (Slice){array ? "]," : "},", 2});
+  close_container(out, object, '}');
 }
 
 static void write_whole(Buffer *out, const JsonNode *node, bool sorted) {

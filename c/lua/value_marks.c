@@ -7,15 +7,14 @@
 
 #include <math.h>
 
-// Their addresses are keys of the registry.
-static const char LIST_METATABLE, BOX_METATABLE, BOXES;
+// Keys of the registry. Numbers are found faster than names, and luaL_ref takes no negative ones.
+enum { LIST_METATABLE = -0x4D470001, BOX_METATABLE, BOXES };
 
-static void push_registered(lua_State *L, const char *key) {
-  lua_pushlightuserdata(L, (void *)key);
-  lua_rawget(L, LUA_REGISTRYINDEX);
+static void push_registered(lua_State *L, int key) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, key);
 }
 
-static bool has_metatable(lua_State *L, int index, const char *key) {
+static bool has_metatable(lua_State *L, int index, int key) {
   if (!lua_getmetatable(L, index))
     return false;
   push_registered(L, key);
@@ -25,23 +24,23 @@ static bool has_metatable(lua_State *L, int index, const char *key) {
 }
 
 void value_mark_list(lua_State *L) {
-  push_registered(L, &LIST_METATABLE);
+  push_registered(L, LIST_METATABLE);
   lua_setmetatable(L, -2);
 }
 
 bool value_is_marked_list(lua_State *L, int index) {
-  return has_metatable(L, index, &LIST_METATABLE);
+  return has_metatable(L, index, LIST_METATABLE);
 }
 
 void value_push_box(lua_State *L, Slice text) {
-  push_registered(L, &BOXES);
+  push_registered(L, BOXES);
   lua_pushlstring(L, text.data, text.length);
   lua_pushvalue(L, -1);
   lua_rawget(L, -3);
   if (lua_isnil(L, -1)) {
     lua_pop(L, 1);
     memcpy(lua_newuserdata(L, text.length), text.data, text.length);
-    push_registered(L, &BOX_METATABLE);
+    push_registered(L, BOX_METATABLE);
     lua_setmetatable(L, -2);
     lua_pushvalue(L, -2);
     lua_pushvalue(L, -2);
@@ -52,7 +51,7 @@ void value_push_box(lua_State *L, Slice text) {
 }
 
 Slice value_box_text(lua_State *L, int index) {
-  if (lua_type(L, index) != LUA_TUSERDATA || !has_metatable(L, index, &BOX_METATABLE))
+  if (lua_type(L, index) != LUA_TUSERDATA || !has_metatable(L, index, BOX_METATABLE))
     return SLICE_NONE;
   return (Slice){lua_touserdata(L, index), lua_objlen(L, index)};
 }
@@ -111,20 +110,19 @@ static void make_values_weak(lua_State *L) {
   lua_setmetatable(L, -2);
 }
 
-static void register_table(lua_State *L, const char *key, void (*prepare)(lua_State *L)) {
+static void register_table(lua_State *L, int key, void (*prepare)(lua_State *L)) {
   push_registered(L, key);
   if (lua_isnil(L, -1)) {
-    lua_pushlightuserdata(L, (void *)key);
     lua_newtable(L);
     if (prepare)
       prepare(L);
-    lua_rawset(L, LUA_REGISTRYINDEX);
+    lua_rawseti(L, LUA_REGISTRYINDEX, key);
   }
   lua_pop(L, 1);
 }
 
 void value_open(lua_State *L) {
-  register_table(L, &LIST_METATABLE, NULL);
-  register_table(L, &BOX_METATABLE, fill_box_metatable);
-  register_table(L, &BOXES, make_values_weak);
+  register_table(L, LIST_METATABLE, NULL);
+  register_table(L, BOX_METATABLE, fill_box_metatable);
+  register_table(L, BOXES, make_values_weak);
 }

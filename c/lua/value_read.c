@@ -32,15 +32,17 @@ static const char *found_at(Reader *reader, unsigned depth, Step step, const cha
   return problem;
 }
 
-static inline bool read_string(Reader *reader, int index, Slice *text) {
-  text->data = lua_tolstring(reader->L, index, &text->length);
-  size_t plain = text_plain_length(*text);
-  if (plain == text->length) {
-    json_build_plain_string(&reader->builder, *text);
-    return true;
-  }
-  json_build_string(&reader->builder, *text);
-  return json_is_utf8(slice_skip(*text, plain));
+// Absent if it is not UTF-8.
+static Slice read_string(Reader *reader, int index) {
+  Slice text;
+  text.data = lua_tolstring(reader->L, index, &text.length);
+  if (text_is_plain(text))
+    json_build_plain_string(&reader->builder, text);
+  else if (json_is_utf8(text))
+    json_build_string(&reader->builder, text);
+  else
+    return SLICE_NONE;
+  return text;
 }
 
 static const char *read_number(Reader *reader, double value) {
@@ -50,7 +52,7 @@ static const char *read_number(Reader *reader, double value) {
   return NULL;
 }
 
-static const char *read_other(Reader *reader, int index, int type) {
+__attribute__((noinline)) static const char *read_other(Reader *reader, int index, int type) {
   if (type <= LUA_TNIL || (type == LUA_TLIGHTUSERDATA && !lua_touserdata(reader->L, index))) {
     json_build_literal(&reader->builder, JSON_KIND_NULL);
     return NULL;
@@ -64,10 +66,9 @@ static const char *read_other(Reader *reader, int index, int type) {
 
 __attribute__((always_inline)) static inline const char *read_value(Reader *reader, int index) {
   int type = lua_type(reader->L, index);
-  Slice text;
   switch (type) {
   case LUA_TSTRING:
-    return read_string(reader, index, &text) ? NULL : "is a string that is not UTF-8";
+    return read_string(reader, index).data ? NULL : "is a string that is not UTF-8";
   case LUA_TNUMBER:
     return read_number(reader, lua_tonumber(reader->L, index));
   case LUA_TTABLE:
@@ -81,7 +82,7 @@ __attribute__((always_inline)) static inline const char *read_value(Reader *read
 }
 
 // Counts the items of a list, which is what a table is whose keys are exactly 1 to n.
-static const char *count_items(lua_State *L, int table, size_t *count) {
+__attribute__((noinline)) static const char *count_items(lua_State *L, int table, size_t *count) {
   double highest = 0;
   *count = 0;
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
@@ -96,7 +97,7 @@ static const char *count_items(lua_State *L, int table, size_t *count) {
   return highest == (double)*count ? NULL : "is a list with a gap (fill it with mg.json.null)";
 }
 
-// The table's first key and value are at `key` and above it.
+// The table's first key, which is a number, and its value are at `key` and above it.
 static const char *read_list(Reader *reader, int table, int key) {
   lua_State *L = reader->L;
   size_t opened = json_build_open(&reader->builder, JSON_KIND_ARRAY), count = 0, total = 0;
@@ -104,7 +105,8 @@ static const char *read_list(Reader *reader, int table, int key) {
   // Most lists give their keys in order, and so need no counting first.
   bool in_order = true;
   do {
-    if (in_order && (lua_type(L, key) != LUA_TNUMBER || lua_tonumber(L, key) != (double)(int)(count + 1))) {
+    if (in_order &&
+        ((count > 0 && lua_type(L, key) != LUA_TNUMBER) || lua_tonumber(L, key) != (double)(int)(count + 1))) {
       in_order = false;
       lua_settop(L, key);
       const char *problem = count_items(L, table, &total);
@@ -130,8 +132,10 @@ static const char *read_list(Reader *reader, int table, int key) {
 // A long integer's digits may name a member, and may then repeat a string key.
 static const char *read_key(Reader *reader, int key, Slice *name, JsonForm *form) {
   int type = lua_type(reader->L, key);
-  if (type == LUA_TSTRING)
-    return read_string(reader, key, name) ? NULL : "is a table with a key that is not UTF-8";
+  if (type == LUA_TSTRING) {
+    *name = read_string(reader, key);
+    return name->data ? NULL : "is a table with a key that is not UTF-8";
+  }
   *name = value_box_text(reader->L, key);
   if (!name->data)
     return type == LUA_TNUMBER ? MIXED : "is a table with a key that is not a string";
