@@ -10,6 +10,8 @@
 const JsonNode *json_parse(Arena *arena, Slice text, const char **problem);
 // The same without a copy, for text that outlives the nodes.
 const JsonNode *json_parse_padded(Arena *arena, Slice text, const char **problem);
+// The same for text that the gateway wrote itself, to JSON_MAX_OUTPUT_DEPTH.
+const JsonNode *json_parse_output(Arena *arena, Slice text);
 
 static inline bool json_is(const JsonNode *node, JsonKind kind) {
   return node && node->kind == kind;
@@ -58,7 +60,9 @@ const JsonNode *json_pointer_find(const JsonNode *root, const JsonPointer *point
 
 // Appends the value without white space. Numbers keep their text.
 void json_write(Buffer *out, const JsonNode *node);
-// The same with object keys in order, so that equal values give equal bytes: for keys and digests.
+// The same with object keys in order, and one spelling for each string and whole number: for keys and digests.
 void json_write_sorted(Buffer *out, const JsonNode *node);
 
 bool json_is_utf8(Slice text);
+// Whether it is exactly one JSON number, without white space.
+bool json_is_number(Slice text);

@@ -8,7 +8,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { JSON_MAX_DEPTH = 256 };
+enum {
+  JSON_MAX_DEPTH = 256,
+  // Of an output or a reply, which may hold a document of the greatest depth inside fields of its own.
+  JSON_MAX_OUTPUT_DEPTH = 2 * JSON_MAX_DEPTH
+};
 
 typedef enum JsonKind {
   JSON_KIND_NULL,

@@ -168,12 +168,12 @@ HOT const char *add_run(Walk *walk, JsonNode *container, bool keyed, const char 
 }
 
 // Each turn begins with `at` on a bracket that has just been taken.
-static const char *walk_container(Walk walk, const uint32_t *end) {
-  JsonNode *open[JSON_MAX_DEPTH], *container = walk.node;
+static const char *walk_container(Walk walk, const uint32_t *end, size_t max_depth) {
+  JsonNode *open[JSON_MAX_OUTPUT_DEPTH], *container = walk.node;
   size_t depth = 0;
   for (const char *at = take_token(&walk);;) {
     if (is_opening(*at)) {
-      if (depth == JSON_MAX_DEPTH)
+      if (depth == max_depth)
         return "it is nested more than 256 levels deep";
       container = open[depth++] = walk.node;
       add_node(&walk, *at == '{' ? JSON_KIND_OBJECT : JSON_KIND_ARRAY, NULL, 0);
@@ -201,12 +201,12 @@ static const char *walk_container(Walk walk, const uint32_t *end) {
   }
 }
 
-static const char *index_tokens(Arena *arena, Slice text, JsonTokens tokens, JsonNode **nodes) {
+static const char *index_tokens(Arena *arena, Slice text, JsonTokens tokens, size_t max_depth, JsonNode **nodes) {
   char first = text.data[tokens.offsets[0]], last = text.data[tokens.offsets[tokens.count - 1]];
   if (!is_opening(first) && first != '"')
     text = arena_copy(arena, text); // for its NUL
   // Each node takes two tokens, its own and a comma, colon or closing bracket, except for containers still open.
-  size_t unclosed = tokens.count / 2 < JSON_MAX_DEPTH ? tokens.count / 2 : JSON_MAX_DEPTH;
+  size_t unclosed = tokens.count / 2 < max_depth ? tokens.count / 2 : max_depth;
   *nodes = arena_alloc(arena, (tokens.count / 2 + unclosed + 1) * sizeof **nodes);
   Walk walk = {text.data, text.length, tokens.offsets, find_backslash(text.data, 0, text.length), *nodes};
   if (!is_opening(first)) {
@@ -215,22 +215,39 @@ static const char *index_tokens(Arena *arena, Slice text, JsonTokens tokens, Jso
   }
   if (last != '}' && last != ']')
     return "a list or an object is not closed, or more text follows it";
-  return walk_container(walk, tokens.offsets + tokens.count);
+  return walk_container(walk, tokens.offsets + tokens.count, max_depth);
 }
 
-const JsonNode *json_parse_padded(Arena *arena, Slice text, const char **problem) {
+static const JsonNode *parse(Arena *arena, Slice text, size_t max_depth, const char **problem) {
   text = text_without_bom(text);
   JsonTokens tokens;
   JsonNode *nodes = NULL;
   *problem = json_native_tokenize(text.data, text.length, &tokens);
   if (!*problem)
-    *problem = index_tokens(arena, text, tokens, &nodes);
+    *problem = index_tokens(arena, text, tokens, max_depth, &nodes);
   json_native_release();
   return *problem ? NULL : nodes;
 }
 
+const JsonNode *json_parse_padded(Arena *arena, Slice text, const char **problem) {
+  return parse(arena, text, JSON_MAX_DEPTH, problem);
+}
+
+const JsonNode *json_parse_output(Arena *arena, Slice text) {
+  const char *problem;
+  return parse(arena, text, JSON_MAX_OUTPUT_DEPTH, &problem);
+}
+
 const JsonNode *json_parse(Arena *arena, Slice text, const char **problem) {
   return json_parse_padded(arena, arena_copy(arena, text), problem);
+}
+
+bool json_is_number(Slice text) {
+  ARENA_ON_STACK(arena, 64);
+  Slice ended = arena_copy(&arena, text);
+  bool number = ended.data && is_number(ended.data, ended.data + ended.length);
+  arena_free(&arena);
+  return number;
 }
 
 bool json_is_utf8(Slice text) {

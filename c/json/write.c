@@ -60,6 +60,13 @@ __attribute__((noinline)) static void write_respelled(Buffer *out, const JsonNod
   arena_free(&arena);
 }
 
+__attribute__((noinline)) static void write_respelled_number(Buffer *out, const JsonNode *number) {
+  Arena arena = {0};
+  Slice digits = json_integer_text(&arena, number);
+  write_text(out, digits.data ? digits : (Slice){number->text, number->length}, false, ',');
+  arena_free(&arena);
+}
+
 __attribute__((always_inline)) static inline void write_string(Buffer *out, const JsonNode *string, bool sorted,
                                                                char separator) {
   if (string->form == JSON_FORM_PLAIN || (string->form == JSON_FORM_ESCAPED && !sorted)) {
@@ -73,6 +80,8 @@ __attribute__((always_inline)) static inline void write_string(Buffer *out, cons
 __attribute__((always_inline)) static inline void write_value(Buffer *out, const JsonNode *node, bool sorted) {
   if (node->kind == JSON_KIND_STRING)
     write_string(out, node, sorted, ',');
+  else if (node->kind == JSON_KIND_NUMBER && sorted)
+    write_respelled_number(out, node);
   else if (node->kind == JSON_KIND_NUMBER)
     write_text(out, (Slice){node->text, node->length}, false, ',');
   else if (node->kind == JSON_KIND_OBJECT)

@@ -83,8 +83,7 @@ void value_push(lua_State *L, const JsonNode *node, const Type *type) {
 
 void value_push_result(lua_State *L, const Result *result, const Type *type) {
   ARENA_ON_STACK(arena, 2048);
-  const char *problem;
-  const JsonNode *node = json_parse_padded(&arena, result_json(result), &problem);
+  const JsonNode *node = json_parse_output(&arena, result_json(result));
   if (node) {
     value_push(L, node, type);
   } else {

@@ -20,6 +20,7 @@ typedef struct Step {
 typedef struct Reader {
   lua_State *L;
   JsonBuilder builder;
+  unsigned max_depth;
   unsigned depth; // stays where a problem was found
   Step *steps;    // written only on the way back from a problem
 } Reader;
@@ -169,7 +170,7 @@ static const char *read_object(Reader *reader, int table, int key) {
 // The table is on top of the stack.
 static const char *read_table(Reader *reader, int table) {
   lua_State *L = reader->L;
-  if (reader->depth == JSON_MAX_DEPTH)
+  if (reader->depth == reader->max_depth)
     return "is in a cycle, or is nested more than 256 levels deep";
   value_make_room(L, reader->depth + 1);
   lua_pushnil(L);
@@ -208,9 +209,10 @@ static Result *describe(const Reader *reader, FailureKind kind, const char *prob
   return result;
 }
 
-const JsonNode *value_read(lua_State *L, int index, Arena *arena, FailureKind kind, Result **failure) {
+static const JsonNode *read_to_depth(lua_State *L, int index, Arena *arena, unsigned max_depth, FailureKind kind,
+                                     Result **failure) {
   Step steps[SHOWN_STEPS];
-  Reader reader = {.L = L, .builder = {.arena = arena}, .steps = steps};
+  Reader reader = {.L = L, .builder = {.arena = arena}, .max_depth = max_depth, .steps = steps};
   int top = lua_gettop(L);
   value_make_room(L, 0);
   if (index > top)
@@ -224,10 +226,14 @@ const JsonNode *value_read(lua_State *L, int index, Arena *arena, FailureKind ki
   return problem ? NULL : reader.builder.nodes;
 }
 
+const JsonNode *value_read(lua_State *L, int index, Arena *arena, FailureKind kind, Result **failure) {
+  return read_to_depth(L, index, arena, JSON_MAX_DEPTH, kind, failure);
+}
+
 Result *value_encode(lua_State *L, int index, Buffer *out, FailureKind kind) {
   ARENA_ON_STACK(arena, 4096);
   Result *failure = NULL;
-  const JsonNode *node = value_read(L, index, &arena, kind, &failure);
+  const JsonNode *node = read_to_depth(L, index, &arena, JSON_MAX_OUTPUT_DEPTH, kind, &failure);
   if (node)
     json_write(out, node);
   arena_free(&arena);
