@@ -34,6 +34,13 @@ void generation_on_commit(Generation *generation, GenerationCallback *callback, 
     add_hook(generation, &generation->commit_hooks, callback, argument);
 }
 
+void generation_on_start(Generation *generation, GenerationCallback *callback, void *argument) {
+  if (generation->loop)
+    callback(argument);
+  else
+    add_hook(generation, &generation->start_hooks, callback, argument);
+}
+
 void generation_on_retire(Generation *generation, GenerationCallback *callback, void *argument) {
   add_hook(generation, &generation->retire_hooks, callback, argument);
 }
@@ -75,6 +82,11 @@ void generation_commit(Generation *generation) {
   generation->commit_hooks = NULL;
   generation->committed = true;
   run_hooks(&in_order);
+}
+
+void generation_start(Generation *generation, Loop *loop) {
+  generation->loop = loop;
+  run_hooks(&generation->start_hooks);
 }
 
 void generation_retire(Generation *generation) {

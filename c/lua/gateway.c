@@ -23,8 +23,8 @@ void gateway_init(Gateway *gateway, Process *process, lua_State *L) {
 }
 
 void gateway_attach(Gateway *gateway, Loop *loop, Transport *transport) {
-  gateway->generation.loop = loop;
   gateway->services.transport = transport;
+  generation_start(&gateway->generation, loop);
 }
 
 static void end_if_due(Timer *timer) {
