@@ -1,0 +1,218 @@
+-- mg.auth.jwt: callers identified by a signed bearer token, whose claims are the identity.
+local core = require "moongate.core"
+local declared = require "moongate.config.declared"
+local identity = require "moongate.auth.identity"
+local json = require "moongate.json"
+local jwks = require "moongate.auth.jwks"
+local keys = require "moongate.auth.keys"
+local mistake = require "moongate.config.mistake"
+local runtime = require "moongate.runtime"
+local scheme = require "moongate.auth.scheme"
+local shape = require "moongate.config.shape"
+local shapes = require "moongate.declaration.shapes"
+local watch = require "moongate.auth.watch"
+
+---@class mg.JwtOptions
+---@field jwks? string The URL of the issuer's key set. Give this or `resource`.
+---@field resource? string A resource that holds a JWK, a JWK set, a PEM public key or certificate, or a shared secret.
+---@field issuer string What `iss` must be.
+---@field audience string|string[] What `aud` must have; of a list, any one.
+---@field algorithms? string[] The only algorithms accepted. By default each key's own.
+---@field leeway? string How far the issuer's clock may be off, such as "30s". None by default.
+---@field tls? mg.TlsOptions A private CA or a client certificate for `jwks`.
+---@field proxy? string A proxy URL for `jwks`.
+
+---@class mg.KeySource
+---@field current fun(self: any, now: number): mg.VerificationKey[]?, mg.Error?
+---@field refetch? fun(self: any): mg.VerificationKey[]
+
+local jwt = {}
+
+-- Of tokens remembered by one worker, in each of two generations.
+local GENERATION_BYTES = 2 * 1024 * 1024
+local TOKEN = "^([%w_-]+)%.([%w_-]+)%.([%w_-]+)$"
+
+---@param item mg.Shape
+---@return mg.Shape
+local function set_of(item)
+  return function(value, path)
+    local set = {}
+    for _, member in ipairs(type(value) == "table" and shape.list(item)(value, path) or { item(value, path) }) do
+      set[member] = true
+    end
+    return next(set) and set or mistake.raise(path, "is empty, so no token could pass; list at least one")
+  end
+end
+
+local options_shape = shape.record {
+  jwks = shape.optional(shapes.url),
+  resource = shape.optional(shapes.resource),
+  issuer = shape.name,
+  audience = set_of(shape.name),
+  algorithms = shape.optional(set_of(shape.one_of(unpack(shape.sorted_keys(keys.algorithms))))),
+  leeway = shape.optional(shape.duration, "0s"),
+  tls = shape.optional(shapes.tls),
+  proxy = shape.optional(shapes.proxy),
+}
+
+---@param reason string
+---@return nil
+---@return mg.Error
+local function refuse(reason)
+  return identity.unknown("the token " .. reason, 'Bearer error="invalid_token"')
+end
+
+---@param part string?
+---@return table?
+local function decode_part(part)
+  local text = part and core.jose.decode(part)
+  local value = text and json.decode(text)
+  return identity.is_object(value) and value or nil
+end
+
+---@param list mg.VerificationKey[]
+---@param header table
+---@param ... string the token's three parts
+---@return boolean signed
+---@return boolean? key_known
+local function is_signed(list, header, ...)
+  local key_known = false
+  for _, key in ipairs(list) do
+    if key.id == header.kid or key.id == nil or header.kid == nil then
+      if key.algorithms[header.alg] and core.jose.verify(key.jwk, ...) then
+        return true
+      end
+      key_known = key_known or (key.id ~= nil and key.id == header.kid)
+    end
+  end
+  return false, key_known
+end
+
+--- What is wrong with the claims, if anything.
+---@param claims table
+---@param rules table the checked options
+---@param now number
+---@return string?
+local function fault_in(claims, rules, now)
+  if claims.iss ~= rules.issuer then
+    return "is from another issuer"
+  elseif not keys.has_any(claims.aud, rules.audience) then
+    return "is for another audience"
+  elseif type(claims.exp) ~= "number" then
+    return "has no expiry"
+  elseif now >= claims.exp + rules.leeway then
+    return "has expired"
+  elseif claims.nbf ~= nil and not (type(claims.nbf) == "number" and now >= claims.nbf - rules.leeway) then
+    return "is not valid yet"
+  end
+end
+
+---@class mg.VerifiedToken
+---@field claims mg.Identity
+---@field expires number
+---@field keys mg.VerificationKey[] the token is good only while these are the current keys
+
+---@param token string
+---@param rules table the checked options
+---@param source mg.KeySource
+---@return mg.VerifiedToken?
+---@return mg.Error?
+local function verify(token, rules, source)
+  local head, payload, signature = token:match(TOKEN)
+  local header = decode_part(head)
+  if not header then
+    return refuse "is not a signed JWT"
+  elseif not (rules.algorithms or keys.algorithms)[header.alg] then
+    return refuse "is signed with an algorithm that is not accepted"
+  elseif header.crit ~= nil then
+    return refuse "depends on an extension that is not supported"
+  end
+
+  local list, err = source:current(runtime.now())
+  if not list then
+    return nil, err
+  end
+  local signed, key_known = is_signed(list, header, head, payload, signature)
+  if not signed and not key_known and source.refetch then
+    local earlier = list
+    list = source:refetch()
+    signed = list ~= earlier and is_signed(list, header, head, payload, signature)
+  end
+  if not signed then
+    return refuse "is not signed by a known key"
+  end
+
+  local claims = decode_part(payload)
+  if not claims then
+    return refuse "has no claims"
+  end
+  local fault = fault_in(claims, rules, runtime.now())
+  if fault then
+    return refuse(fault)
+  end
+  return { claims = claims, expires = claims.exp + rules.leeway, keys = list }
+end
+
+---@param rules table the checked options
+---@param source mg.KeySource
+---@return mg.Identify
+local function identify_by_token(rules, source)
+  -- Verified tokens by Authorization header. When `recent` is full it becomes `older`, whose tokens move back if used.
+  ---@type table<string, mg.VerifiedToken>, table<string, mg.VerifiedToken>
+  local recent, older, bytes = {}, {}, 0
+
+  local function remember(authorization, verified)
+    if bytes >= GENERATION_BYTES then
+      recent, older, bytes = {}, recent, 0
+    end
+    recent[authorization], bytes = verified, bytes + #authorization
+  end
+
+  return function(req)
+    local authorization, now = req:header "authorization", runtime.now()
+    local verified, err = recent[authorization] or older[authorization], nil
+    if not (verified and now < verified.expires and verified.keys == source:current(now)) then
+      local token = identity.bearer_token(authorization)
+      if not token then
+        return identity.unknown "send a bearer token in the Authorization header"
+      end
+      verified, err = verify(token, rules, source)
+      if not verified then
+        return nil, err
+      end
+    end
+    if recent[authorization] ~= verified then
+      remember(authorization, verified)
+    end
+    return verified.claims
+  end
+end
+
+---@param rules table the checked options
+---@param path string
+---@return mg.KeySource
+local function local_keys(rules, path)
+  local current = watch.resource(rules.resource, function(text)
+    return keys.from_text(text, rules.algorithms)
+  end, mistake.join(path, "resource"))
+  return {
+    current = function(_, now)
+      return current(now)
+    end,
+  }
+end
+
+--- Identifies callers by a JSON Web Token.
+---@param options mg.JwtOptions
+---@return mg.Identify
+function jwt.declare(options)
+  local path = declared.begin "auth.jwt"
+  local rules = options_shape(options, path)
+  if (rules.jwks == nil) == (rules.resource == nil) then
+    mistake.raise(path, "needs exactly one of jwks (the URL of the issuer's keys) and resource (a local key)")
+  end
+  local source = rules.jwks and jwks.open(options, rules.algorithms, path) or local_keys(rules, path)
+  return scheme.define(identify_by_token(rules, source), { from = "bearer", format = "JWT" })
+end
+
+return jwt

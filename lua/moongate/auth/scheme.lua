@@ -1,0 +1,119 @@
+-- Turns each form of the `auth` option into one function that identifies a caller.
+local binding = require "moongate.binding"
+local callable = require "moongate.callable"
+local core = require "moongate.core"
+local identity = require "moongate.auth.identity"
+local mistake = require "moongate.config.mistake"
+local shape = require "moongate.config.shape"
+
+---@class mg.AuthCall
+---@field call mg.Callable A remote or operation whose output is the identity.
+---@field bind? table<string, mg.Source> Where its inputs come from, such as `{ token = "header.Authorization" }`.
+
+---@alias mg.Auth mg.Identify|mg.AuthCall
+
+--- Where callers put their credential.
+---@class mg.CredentialPlace
+---@field from "bearer"|"header"|"query"
+---@field name? string of the header or the query key
+---@field format? string of a bearer token
+
+local scheme = {}
+
+---@type mg.CredentialPlace
+local BEARER = { from = "bearer" }
+local REFUSING_STATUSES = { [401] = true, [403] = true, [404] = true }
+
+---@type table<function, { identify: mg.Identify, place: mg.CredentialPlace }>
+local built_in = setmetatable({}, { __mode = "k" })
+
+--- Makes the public function of a built-in scheme. `identify` gives one table to many requests; this gives each a copy.
+---@param identify mg.Identify
+---@param place mg.CredentialPlace
+---@return mg.Identify
+function scheme.define(identify, place)
+  local function identify_apart(req)
+    local found, err = identify(req)
+    return identity.copy(found), err
+  end
+  built_in[identify_apart] = { identify = identify, place = place }
+  return identify_apart
+end
+
+local auth_call = shape.record { call = shape.where("a remote or an operation", callable.is), bind = shape.optional(shape.table) }
+
+---@param auth mg.AuthCall
+---@param context mg.GuardContext
+---@param path string
+---@return mg.Identify
+local function identify_by_call(auth, context, path)
+  local usage = { method = context.method, placeholders = context.placeholders, shared = true }
+  local binder = binding.compile(auth.call, auth.bind, usage, mistake.join(path, "bind")).binder
+  local lookup = core.route.binding(auth.call.handle, binder)
+  local has_fields = next(auth.call.output.fields or {}) ~= nil
+
+  return function(req)
+    local text, err = lookup:invoke(req)
+    if text then
+      -- A remote that accepts 404 answers so for a caller whom the upstream does not know.
+      local is_nobody = has_fields and text == "{}"
+      return not is_nobody and core.json.decode(text) or nil
+    end
+    if err.kind == "input" then
+      return identity.unknown "the request's credentials are missing or malformed"
+    end
+    if err.kind == "status" and REFUSING_STATUSES[err.status] then
+      return nil
+    end
+    -- Any other status is about the lookup, and says nothing of the caller's own request.
+    err.passes = nil
+    return nil, err
+  end
+end
+
+--- Checks `auth`. The function may return anything: the guard decides what is an identity.
+---@param auth any
+---@param context mg.GuardContext
+---@param sealed boolean? nothing will change the identity, so requests may share one table
+---@param path string
+---@return mg.Identify
+function scheme.compile(auth, context, sealed, path)
+  if type(auth) == "function" then
+    return sealed and built_in[auth] and built_in[auth].identify or auth
+  end
+  if type(auth) ~= "table" or callable.is(auth) then
+    mistake.raise(path, "must be a function of the request, such as mg.auth.jwt { ... }, or { call = ..., bind = ... }")
+  end
+  return identify_by_call(auth_call(auth, path), context, path)
+end
+
+--- A bearer token is assumed where `auth` does not show otherwise.
+---@param auth mg.Auth|false|nil already checked
+---@return mg.CredentialPlace
+function scheme.place(auth)
+  if type(auth) ~= "table" then
+    return built_in[auth] and built_in[auth].place or BEARER
+  end
+  local place
+  for _, field in ipairs(shape.sorted_keys(auth.bind or {})) do
+    local source = binding.parse_source(auth.bind[field], "")
+    if source.from == "header" and source.name:lower() == "authorization" then
+      return BEARER
+    elseif source.from == "header" or source.from == "query" then
+      place = place or { from = source.from, name = source.name }
+    end
+  end
+  return place or BEARER
+end
+
+---@param place mg.CredentialPlace
+---@param req mg.Request
+---@return string?
+function scheme.credential(place, req)
+  if place.from == "bearer" then
+    return identity.bearer_token(req:header "authorization")
+  end
+  return req[place.from](req, place.name)
+end
+
+return scheme

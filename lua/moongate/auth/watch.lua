@@ -1,0 +1,39 @@
+-- Keeps the parsed form of a text that may be replaced at any time, such as a file of keys.
+local core = require "moongate.core"
+local resources = require "moongate.resources"
+
+---@alias mg.Watch fun(now: number): any, mg.Error?
+
+local watch = {}
+
+-- Spares almost every request the reading, and still shows a change at once to a person.
+local RECHECK_SECONDS = 0.1
+
+--- A resource as `parse` reads it. A failure is never covered by an earlier value, so removing a file revokes its keys.
+---@param name string
+---@param parse fun(text: string): any, string? gives nil and what is wrong, without quoting the text
+---@param path string
+---@return mg.Watch
+function watch.resource(name, parse, path)
+  resources.use(name, path)
+  local checked_at, text, value, problem = -math.huge, nil, nil, nil
+
+  return function(now)
+    if math.abs(now - checked_at) >= RECHECK_SECONDS then
+      local latest, err = resources.secret(name)
+      if not latest then
+        return nil, err
+      end
+      if latest ~= text then
+        text, value, problem = latest, parse(latest)
+      end
+      checked_at = now
+    end
+    if value then
+      return value
+    end
+    return nil, core.failure.new { kind = "credential", message = ("resource %q %s"):format(name, problem) }
+  end
+end
+
+return watch

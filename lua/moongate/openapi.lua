@@ -1,0 +1,153 @@
+-- The declared routes as an OpenAPI 3.1 document.
+local core = require "moongate.core"
+local crypto = require "moongate.crypto"
+local declared = require "moongate.config.declared"
+local json = require "moongate.json"
+local request = require "moongate.openapi.request"
+local schema = require "moongate.schema"
+local scheme = require "moongate.auth.scheme"
+local types = require "moongate.types"
+
+local openapi = {}
+
+local METHODS = { GET = true, PUT = true, POST = true, DELETE = true, OPTIONS = true, HEAD = true, PATCH = true, TRACE = true }
+
+local PROBLEM = {
+  title = "string",
+  status = "integer",
+  detail = "string?",
+  kind = "string",
+  requestId = "string",
+  field = "string?",
+  code = "string?",
+  data = "any?",
+  retryable = "boolean?",
+  guidance = "any?",
+}
+
+---@param description string
+---@param header string? one that the reply always has
+---@return table
+local function problem_response(description, header)
+  return {
+    description = description,
+    headers = header and { [header] = { schema = { type = "string" } } },
+    content = { ["application/problem+json"] = { schema = { ["$ref"] = "#/components/schemas/Problem" } } },
+  }
+end
+
+local RESPONSES = {
+  BadInput = problem_response "An input is missing or wrong; `field` names it.",
+  Unauthorized = problem_response("The credentials are missing or not valid.", "WWW-Authenticate"),
+  Forbidden = problem_response "The caller may not do this.",
+  TooManyRequests = problem_response("The rate limit is reached.", "Retry-After"),
+  Failure = problem_response "The request failed; `kind` says how.",
+}
+
+---@param route mg.Route
+---@return table
+local function responses_of(route)
+  local function response(name, applies)
+    return applies and { ["$ref"] = "#/components/responses/" .. name } or nil
+  end
+  local status = route.status or 200
+  local has_body = route.call and status ~= 204
+  return {
+    [tostring(status)] = {
+      description = "Success.",
+      content = has_body and { ["application/json"] = { schema = schema.of(route.call.output) } } or nil,
+    },
+    ["400"] = response("BadInput", route.call),
+    ["401"] = response("Unauthorized", route.auth),
+    ["403"] = response("Forbidden", route.auth),
+    ["429"] = response("TooManyRequests", route.limit),
+    default = response("Failure", true),
+  }
+end
+
+--- Adds the route's security scheme to `schemes`, and gives its requirement.
+---@param route mg.Route
+---@param schemes table<string, table>
+---@return table[]
+local function security_of(route, schemes)
+  if not route.auth then
+    return json.array {}
+  end
+  local place, name = scheme.place(route.auth), nil
+  if place.from == "bearer" then
+    name = (place.format or "bearer"):lower()
+    schemes[name] = { type = "http", scheme = "bearer", bearerFormat = place.format }
+  else
+    name = place.from .. "." .. place.name:gsub("[^%w.-]", function(character)
+      return ("_%02x"):format(character:byte())
+    end)
+    schemes[name] = { type = "apiKey", ["in"] = place.from, name = place.name }
+  end
+  return { { [name] = json.array {} } }
+end
+
+--- The call's name where that is still free, and otherwise one made from the pattern.
+---@param route mg.Route
+---@param taken table<string, boolean>
+---@return string
+local function operation_id(route, taken)
+  local id = route.call and route.call.name
+  if not id or taken[id] then
+    id = (route.method:lower() .. route.path):gsub("[^%w]+", "_"):gsub("_$", "")
+  end
+  local base, count = id, 1
+  while taken[id] do
+    count = count + 1
+    id = base .. "_" .. count
+  end
+  taken[id] = true
+  return id
+end
+
+--- OpenAPI takes paths that differ only in the names of their placeholders for one, so the first route names them.
+---@param schemes table<string, table>
+---@return table
+local function describe_paths(schemes)
+  local paths, first_routes, ids = {}, {}, {}
+  for _, route in ipairs(declared.list "route") do
+    if not route.internal and METHODS[route.method] then
+      local outline = route.path:gsub("%b{}", "{}")
+      first_routes[outline] = first_routes[outline] or route
+      local first, method = first_routes[outline], route.method:lower()
+      local template = first.path:gsub("%.%.%.}", "}")
+      local operation = {
+        operationId = operation_id(route, ids),
+        description = route.description or (route.call and route.call.description),
+        responses = responses_of(route),
+        security = security_of(route, schemes),
+      }
+      operation.parameters, operation.requestBody = request.describe(route, first.placeholders)
+      paths[template] = paths[template] or {}
+      -- Of `/{name}` and `/{name...}`, which it cannot tell apart either, the former gets what the template describes.
+      if not (paths[template][method] and route.path:find "%.%.%.}$") then
+        paths[template][method] = operation
+      end
+    end
+  end
+  return paths
+end
+
+--- The document as JSON text. The same routes always give the same bytes, and its version changes when they do.
+---@return string
+function openapi.document()
+  local schemes = {}
+  local document = {
+    openapi = "3.1.0",
+    paths = describe_paths(schemes),
+    components = {
+      schemas = { Problem = schema.of(types.describe(PROBLEM, "")) },
+      responses = RESPONSES,
+      securitySchemes = schemes,
+    },
+  }
+  local digest = crypto.hex(crypto.sha256(assert(core.json.encode_sorted(document))))
+  document.info = { title = "Moongate gateway", version = digest:sub(1, 12) }
+  return (core.json.encode_sorted(document))
+end
+
+return openapi

@@ -1,0 +1,86 @@
+-- The parameters and the body of a route, as OpenAPI describes them.
+local binding = require "moongate.binding"
+local schema = require "moongate.schema"
+local shape = require "moongate.config.shape"
+
+local request = {}
+
+-- OpenAPI describes these in other ways, and ignores a parameter of the same name.
+local RESERVED_HEADERS = { accept = true, authorization = true, ["content-type"] = true }
+
+---@param place "path"|"query"|"header"
+---@param name string
+---@param info mg.TypeInfo
+---@return table
+local function parameter(place, name, info)
+  local result = { ["in"] = place, name = name, description = info.description }
+  result.required = place == "path" or not info.optional
+  if info.kind == "record" or info.kind == "map" then
+    result.content = { ["application/json"] = { schema = schema.of(info, true) } }
+  else
+    result.schema = schema.of(info, true)
+  end
+  return result
+end
+
+--- The type of a body that is `within`, and also has `info` at the end of `steps`.
+---@param within mg.TypeInfo?
+---@param steps (string|integer)[]
+---@param depth integer
+---@param info mg.TypeInfo
+---@return mg.TypeInfo
+local function graft(within, steps, depth, info)
+  local step = steps[depth]
+  if step == nil then
+    return within or info
+  end
+  local parent = { optional = info.optional and (not within or within.optional) }
+  if type(step) == "number" then
+    -- Only one item is read, and a list's type speaks of all.
+    parent.kind, parent.item = "list", { kind = "any" }
+  elseif within and not within.partial then
+    return within
+  else
+    parent.kind, parent.fields, parent.partial = "record", within and within.fields or {}, true
+    parent.fields[step] = graft(parent.fields[step], steps, depth + 1, info)
+  end
+  return parent
+end
+
+---@param source table
+---@return (string|integer)[]
+local function steps_of(source)
+  if not source.bound then
+    return { source.name }
+  end
+  return source.name and binding.parse_source("body." .. source.name, "").steps or {}
+end
+
+--- `names` renames the route's placeholders, in order, to those of the path that it is listed under.
+---@param route mg.Route
+---@param names string[]
+---@return table[]? parameters
+---@return table? request_body
+function request.describe(route, names)
+  local sources = route.binding and route.binding.sources or {}
+  local parameters, listed, in_path, body = {}, {}, {}, nil
+  for _, field in ipairs(shape.sorted_keys(sources)) do
+    local source, info = sources[field], (route.call.input.fields or {})[field] or { kind = "any" }
+    if source.from == "path" then
+      in_path[source.name] = info
+    elseif source.from == "body" then
+      body = graft(body, steps_of(source), 1, info)
+    elseif source.from == "query" or (source.from == "header" and not RESERVED_HEADERS[source.name:lower()]) then
+      local key = source.from == "query" and "?" .. source.name or source.name:lower()
+      parameters[#parameters + 1] = not listed[key] and parameter(source.from, source.name, info) or nil
+      listed[key] = true
+    end
+  end
+  for index, placeholder in ipairs(route.placeholders) do
+    table.insert(parameters, index, parameter("path", names[index], in_path[placeholder] or { kind = "string" }))
+  end
+  return parameters[1] and parameters,
+    body and { required = not body.optional, content = { ["application/json"] = { schema = schema.of(body) } } }
+end
+
+return request

@@ -1,0 +1,112 @@
+-- mg.publish: serves remotes and operations to agents, over MCP and the toolbridge, and the routes as OpenAPI.
+local access = require "moongate.access"
+local cache = require "moongate.cache"
+local catalog = require "moongate.publish.catalog"
+local declared = require "moongate.config.declared"
+local mcp = require "moongate.publish.mcp"
+local mistake = require "moongate.config.mistake"
+local openapi = require "moongate.openapi"
+local route = require "moongate.route"
+local shape = require "moongate.config.shape"
+local toolbridge = require "moongate.publish.toolbridge"
+local wire = require "moongate.publish.wire"
+
+---@class mg.PublishOptions
+---@field mcp? string The path of an MCP server, such as "/mcp".
+---@field toolbridge? string The path under which `/manifest` and `/call` are served.
+---@field openapi? string The path of an OpenAPI document of the routes.
+---@field auth mg.Auth|false Identifies callers at all of these paths; false leaves them open on purpose.
+---@field limit? mg.LimitOptions One rate for all of these paths together.
+---@field maxCallsPerSession? integer How many toolbridge calls one session may make. 20 by default.
+---@field maxSessions? integer How many toolbridge sessions are counted at once. 1,000,000 by default.
+---@field store? string A Redis cache that holds the counters for every gateway that shares it.
+---@field tools? (mg.Callable|mg.ToolOptions)[] What agents may call.
+
+---@class mg.Publication
+---@field name string what its counters are known by
+---@field path string the root of its key paths
+---@field catalog mg.Catalog
+---@field guard mg.Check
+---@field count mg.Check counts one more request against the limit
+---@field store? mg.Cache
+
+local publish = {}
+
+local endpoint = shape.optional(shape.where('a path without placeholders, such as "/mcp"', function(value)
+  return type(value) == "string" and value:find "^/[^%s%c{}?#]*$"
+end))
+
+local options_shape = shape.record {
+  mcp = endpoint,
+  toolbridge = endpoint,
+  openapi = endpoint,
+  auth = shape.where("a way to identify callers, or false to be open on purpose", function()
+    return true
+  end),
+  limit = shape.optional(shape.table),
+  maxCallsPerSession = shape.optional(shape.integer(0, 2 ^ 32 - 1), 0),
+  maxSessions = shape.optional(shape.integer(0), 0),
+  store = shape.optional(shape.name),
+  tools = shape.optional(shape.list(shape.table)),
+}
+
+---@param publication mg.Publication
+---@return function
+local function openapi_handler(publication)
+  local document
+  declared.at_end(function()
+    document = openapi.document()
+  end)
+  return function(req)
+    local passed, err = publication.guard(req)
+    if not passed then
+      return nil, err
+    end
+    return wire.reply(200, document)
+  end
+end
+
+---@param options mg.PublishOptions checked
+---@param path string
+---@return mg.Publication
+local function compile(options, path)
+  local first_path = options.toolbridge or options.mcp or options.openapi
+  if not first_path then
+    mistake.raise(path, 'serves nothing; give mcp, toolbridge or openapi a path, such as mcp = "/mcp"')
+  elseif not options.tools and (options.mcp or options.toolbridge) then
+    mistake.raise(mistake.join(path, "tools"), "is required; give a list of remotes and operations")
+  end
+  local name = "publish " .. first_path
+  local tools = catalog.compile(options.tools or {}, options.auth ~= false, mistake.join(path, "tools"))
+  local store = options.store and cache.find(options.store, mistake.join(path, "store"))
+  local context = { name = name, method = "POST", placeholders = {}, sealed = not tools.restricted, store = store }
+  local guard, count = access.guard({ auth = options.auth, limit = options.limit }, context, path)
+  return { name = name, path = path, catalog = tools, guard = guard, count = count, store = store }
+end
+
+--- Serves remotes and operations to agents.
+---@param options mg.PublishOptions
+function publish.declare(options)
+  local path = declared.begin "publish"
+  local checked = options_shape(options, path)
+  local publication = compile(checked, path)
+
+  -- The handlers run the guard themselves, since each protocol has its own order of checks and its own refusals.
+  local function serve(pattern, description, handler)
+    route.declare(pattern, { handler = handler, description = description }, { guarded = checked.auth ~= false })
+  end
+  if checked.mcp then
+    serve("POST " .. checked.mcp, "MCP server", mcp.handler(publication))
+  end
+  if checked.toolbridge then
+    local base = checked.toolbridge:gsub("/$", "")
+    serve("GET " .. base .. "/manifest", "Toolbridge manifest", toolbridge.manifest_handler(publication))
+    serve("POST " .. base .. "/call", "Toolbridge calls", toolbridge.call_handler(publication, checked))
+  end
+  if checked.openapi then
+    serve("GET " .. checked.openapi, "OpenAPI document", openapi_handler(publication))
+  end
+  declared.add("publication", publication.name, publication, path)
+end
+
+return publish

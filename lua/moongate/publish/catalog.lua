@@ -1,0 +1,141 @@
+-- The tools of one publication: who may see each, and the one way that each is called.
+local access = require "moongate.access"
+local binding = require "moongate.binding"
+local callable = require "moongate.callable"
+local core = require "moongate.core"
+local mistake = require "moongate.config.mistake"
+local schema = require "moongate.schema"
+local shape = require "moongate.config.shape"
+
+---@class mg.ToolOptions
+---@field call mg.Callable The remote or operation to publish.
+---@field name? string What agents call it; the call's own name by default.
+---@field description? string What the model reads; the call's own description by default.
+---@field bind? table<string, mg.Source> Inputs that the gateway fills and the model never sees.
+---@field allow? mg.Allow Must return true, or the tool is neither listed nor callable.
+
+---@class mg.Tool
+---@field name string
+---@field description string
+---@field call mg.Callable
+---@field arguments mg.TypeInfo the inputs that are not bound
+---@field allow? mg.Allow
+---@field binding mg.Binding
+
+---@class mg.Catalog
+---@field tools mg.Tool[]
+---@field named table<string, mg.Tool>
+---@field restricted boolean whether any tool has `allow`
+local Catalog = {}
+Catalog.__index = Catalog
+
+local catalog = {}
+
+local tool_shape = shape.record {
+  call = shape.where("a remote or an operation", callable.is),
+  name = shape.optional(shape.string),
+  description = shape.optional(shape.string),
+  bind = shape.optional(shape.table),
+  allow = shape.optional(shape.func),
+}
+
+---@param input mg.TypeInfo
+---@param sources table<string, { bound: boolean }>
+---@return mg.TypeInfo
+local function without_bound(input, sources)
+  if not input.fields then
+    return { kind = "map", item = input }
+  end
+  local fields = {}
+  for name, field in pairs(input.fields) do
+    fields[name] = not sources[name].bound and field or nil
+  end
+  return { kind = "record", fields = fields }
+end
+
+---@param entry any
+---@param identified boolean
+---@param path string
+---@return mg.Tool
+local function compile_tool(entry, identified, path)
+  local options = tool_shape(callable.is(entry) and { call = entry } or entry, path)
+  local call = options.call
+  local name = options.name or call.name
+  if #name > 128 or not name:find "^[%w_.-]+$" then
+    local rule = "%s cannot name a tool; give a name of up to 128 letters, digits, underscores, hyphens and dots"
+    mistake.raise(mistake.join(path, "name"), rule, mistake.show(name))
+  end
+  local usage = { method = "POST", placeholders = {}, tool = true, identified = identified }
+  local bound = binding.compile(call, options.bind, usage, mistake.join(path, "bind"))
+  return {
+    name = name,
+    description = options.description or call.description or name,
+    call = call,
+    arguments = without_bound(call.input, bound.sources),
+    allow = access.check_allow(options.allow, identified, mistake.join(path, "allow")),
+    binding = core.route.binding(call.handle, bound.binder),
+  }
+end
+
+---@param entries any[]
+---@param identified boolean whether the publication has an `auth`
+---@param path string
+---@return mg.Catalog
+function catalog.compile(entries, identified, path)
+  local self = setmetatable({ tools = {}, named = {}, restricted = false }, Catalog)
+  for index, entry in ipairs(entries) do
+    local tool_path = mistake.join(path, index)
+    local tool = compile_tool(entry, identified, tool_path)
+    if self.named[tool.name] then
+      mistake.raise(tool_path, "another tool is already named %s; give this one a name", mistake.show(tool.name))
+    end
+    self.tools[index], self.named[tool.name] = tool, tool
+    self.restricted = self.restricted or tool.allow ~= nil
+  end
+  return self
+end
+
+--- Nothing for a tool that the caller may not use, so that it cannot be told from one that does not exist.
+---@param name string
+---@param identity mg.Identity?
+---@return mg.Tool?
+function Catalog:find(name, identity)
+  local tool = self.named[name]
+  if tool and (not tool.allow or tool.allow(identity) == true) then
+    return tool
+  end
+end
+
+--- Writes each tool's entry now. The function gives those that an identity may see, as a JSON list.
+---@param describe fun(tool: mg.Tool, arguments: table): table is also given the schema of the arguments
+---@param path string
+---@return fun(identity: mg.Identity?): string
+function Catalog:listing(describe, path)
+  local entries = {}
+  for index, tool in ipairs(self.tools) do
+    local text, err = core.json.encode_sorted(describe(tool, schema.of(tool.arguments, true)))
+    entries[index] = text or mistake.raise(path, "cannot describe the tool %s: %s", tool.name, err.message)
+  end
+  if not self.restricted then
+    local everything = "[" .. table.concat(entries, ",") .. "]"
+    return function()
+      return everything
+    end
+  end
+  return function(identity)
+    -- Many tools tend to share one `allow`, which may call a remote: ask each once.
+    local visible, verdicts = {}, {}
+    for index, tool in ipairs(self.tools) do
+      local allow = tool.allow
+      if allow and verdicts[allow] == nil then
+        verdicts[allow] = allow(identity) == true
+      end
+      if not allow or verdicts[allow] then
+        visible[#visible + 1] = entries[index]
+      end
+    end
+    return "[" .. table.concat(visible, ",") .. "]"
+  end
+end
+
+return catalog

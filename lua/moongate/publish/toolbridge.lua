@@ -1,0 +1,150 @@
+-- The serving side of SpeechKit's toolbridge: a manifest, and calls under a cap for each session.
+local constants = require "moongate.constants"
+local core = require "moongate.core"
+local declared = require "moongate.config.declared"
+local json = require "moongate.json"
+local reply = require "moongate.reply"
+local scheme = require "moongate.auth.scheme"
+local server = require "moongate.server"
+local wire = require "moongate.publish.wire"
+
+local toolbridge = {}
+
+local VERSION = constants.toolbridge.version
+local ADMITTED, SPENT = 0, 1
+
+---@param code string
+---@param message string
+---@param retryable boolean?
+---@param guidance table?
+---@return table
+local function failure(code, message, retryable, guidance)
+  return {
+    version = VERSION,
+    status = "error",
+    error_code = code,
+    message = message,
+    retryable = retryable == true,
+    user_guidance = guidance or {},
+  }
+end
+
+local LIMIT_EXCEEDED = failure("tool_call_limit_exceeded", "this session has used all of its tool calls", false, {
+  title = "Tool limit reached",
+  body = "No more tools can be used in this conversation. Start a new one to continue.",
+})
+local UNAVAILABLE = failure("tool_bridge_unavailable", "no new session can be admitted at the moment", true)
+local SESSION_MISSING = failure("tool_bridge_session_missing", "session.session_id must be a string that is not blank")
+local MALFORMED = failure("invalid_request", 'the body must be a JSON object with "tool", "args" and "session"')
+local OTHER_VERSION = failure("unsupported_version", "version must be " .. VERSION)
+
+---@param req mg.Request
+---@param err mg.Error
+---@return table
+---@return integer status what an HTTP caller would get
+local function failure_from(req, err)
+  local text, status, tool_text = wire.report(req, err)
+  local problem = json.decode(text)
+  local body = failure(problem.code or problem.kind, tool_text or problem.detail, problem.retryable, problem.guidance)
+  body.field, body.data, body.request_id = problem.field, problem.data, problem.requestId
+  return body, status
+end
+
+--- The client reads the body whatever the status, so a refusal of access is in the wire format too.
+---@param req mg.Request
+---@param err mg.Error
+---@return mg.Reply
+local function refuse_access(req, err)
+  local body, status = failure_from(req, err)
+  return reply.respond(status, body, err.headers or (status == 401 and { ["WWW-Authenticate"] = "Bearer" } or nil))
+end
+
+--- The handler of GET PATH/manifest.
+---@param publication mg.Publication
+---@return function
+function toolbridge.manifest_handler(publication)
+  local listing
+  -- The server's timeout may be declared later in the config.
+  declared.at_end(function()
+    local longest = server.settings().timeout
+    listing = publication.catalog:listing(function(tool, arguments)
+      local own = tool.call.timeout or 0
+      local timeout_ms = math.max(1, math.floor((own > 0 and math.min(own, longest) or longest) * 1000 + 0.5))
+      return { name = tool.name, description = tool.description, parameters = arguments, timeout_ms = timeout_ms }
+    end, publication.path)
+  end)
+
+  return function(req)
+    local passed, err = publication.guard(req)
+    if not passed then
+      return nil, err
+    end
+    return wire.reply(200, '{"version":"' .. VERSION .. '","tools":' .. listing(req.auth) .. "}")
+  end
+end
+
+--- Counts one attempt, and gives the reply if it is refused.
+---@param publication mg.Publication
+---@param options mg.PublishOptions checked
+---@return fun(req: mg.Request, session: string): table?
+local function open_cap(publication, options)
+  local defaults = constants.toolbridge
+  local max_sessions = options.maxSessions > 0 and options.maxSessions or defaults.maxSessions
+  local cap = core.counter.session_cap {
+    name = publication.name,
+    maxCalls = options.maxCallsPerSession > 0 and options.maxCallsPerSession or defaults.maxCallsPerSession,
+    maxSessions = max_sessions,
+    maxSessionsPerOwner = math.max(1, math.floor(max_sessions / 10)),
+    idle = defaults.sessionIdle,
+    store = publication.store and publication.store.handle,
+  }
+  local place = scheme.place(options.auth)
+
+  return function(req, session)
+    local owner = scheme.credential(place, req) or (req.auth and core.json.encode_sorted(req.auth)) or req.ip
+    local verdict, err = core.counter.admit_session(cap, owner, session)
+    if err then
+      wire.report(req, err)
+    end
+    return verdict ~= ADMITTED and (verdict == SPENT and LIMIT_EXCEEDED or UNAVAILABLE) or nil
+  end
+end
+
+--- The handler of POST PATH/call.
+---@param publication mg.Publication
+---@param options mg.PublishOptions checked
+---@return function
+function toolbridge.call_handler(publication, options)
+  local over_cap = open_cap(publication, options)
+
+  return function(req)
+    local passed, refusal = publication.guard(req)
+    if not passed then
+      return refuse_access(req, refusal)
+    end
+    local name, session = wire.string_at(req, "/tool"), wire.string_at(req, "/session/session_id")
+    if not name then
+      return reply.respond(400, MALFORMED)
+    elseif wire.string_at(req, "/version") ~= VERSION and req:raw "/version" then
+      return reply.respond(400, OTHER_VERSION)
+    elseif not (session and session:find "%S") then
+      return reply.respond(400, SESSION_MISSING)
+    end
+    local capped = over_cap(req, session)
+    if capped then
+      return capped
+    end
+    local tool = publication.catalog:find(name, req.auth)
+    if not tool then
+      return failure("unknown_tool", "unknown tool: " .. name)
+    end
+    local output, err = tool.binding:invoke(req, "/args")
+    if not output then
+      return (failure_from(req, err))
+    end
+    local result = '"result_text":' .. json.encode(output) .. ',"result_data":' .. output
+    return wire.reply(200, '{"version":"' .. VERSION .. '","status":"ok",' .. result .. "}")
+  end
+end
+
+return toolbridge

@@ -1,0 +1,54 @@
+-- What the MCP and toolbridge servers share. They read single members of a request as JSON text and splice text into
+-- their replies, so arguments and outputs never enter Lua and ids come back byte for byte.
+local core = require "moongate.core"
+local json = require "moongate.json"
+
+local wire = {}
+
+local QUOTE, BRACE = ('"{'):byte(1, 2)
+
+--- The string at a JSON Pointer in the request's body; nil for any other value.
+---@param req mg.Request
+---@param pointer string
+---@return string?
+function wire.string_at(req, pointer)
+  local text = req:raw(pointer)
+  if text and text:byte() == QUOTE then
+    return text:find("\\", 1, true) and json.decode(text) or text:sub(2, -2)
+  end
+end
+
+---@param text string? JSON
+---@return boolean
+function wire.is_object(text)
+  return text ~= nil and text:byte() == BRACE
+end
+
+---@param text string? JSON
+---@return boolean
+function wire.is_absent(text)
+  return text == nil or text == "null"
+end
+
+--- Logs a failure's cause, and gives what an HTTP caller would be told of it.
+---@param req mg.Request
+---@param err mg.Error
+---@return string problem as JSON
+---@return integer status
+---@return string? text an upstream tool's own words, which a model is told instead
+function wire.report(req, err)
+  core.failure.log(err, req)
+  local problem, status = core.failure.problem(err, req.id)
+  return problem, status, err.kind == "tool" and err.passes and err.message or nil
+end
+
+local JSON_HEADERS = { ["Content-Type"] = "application/json" }
+
+---@param status integer
+---@param text string JSON
+---@return mg.Reply
+function wire.reply(status, text)
+  return status == 200 and core.route.json(text) or require("moongate.reply").respond(status, text, JSON_HEADERS)
+end
+
+return wire

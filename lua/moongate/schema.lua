@@ -1,0 +1,58 @@
+-- JSON Schema (2020-12) from declared types, for tools and OpenAPI.
+local json = require "moongate.json"
+local shape = require "moongate.config.shape"
+
+local schema = {}
+
+-- For each kind of type: its name in a schema, and the keywords for `min` and `max`.
+local KINDS = {
+  any = {},
+  boolean = { "boolean" },
+  integer = { "integer", "minimum", "maximum" },
+  number = { "number", "minimum", "maximum" },
+  string = { "string", "minLength", "maxLength" },
+  list = { "array", "minItems", "maxItems" },
+  map = { "object", "minProperties", "maxProperties" },
+  record = { "object" },
+}
+
+--- An optional field is left out, but an optional item of a list or a map is null.
+---@param info mg.TypeInfo
+---@param closed boolean?
+---@return table
+local function item_schema(info, closed)
+  local item = schema.of(info, closed)
+  if info.optional then
+    item.type = item.type and { item.type, "null" }
+    item.enum = item.enum and { json.null, unpack(item.enum) }
+  end
+  return item
+end
+
+---@param info mg.TypeInfo
+---@param closed boolean? records refuse unknown fields, as those of an input do
+---@return table
+function schema.of(info, closed)
+  local name, least, most = unpack(KINDS[info.kind])
+  local result = { type = name, description = info.description, enum = info.enum, default = info.default }
+  if least then
+    result[least], result[most] = info.min, info.max
+  end
+  if info.item then
+    result[info.kind == "list" and "items" or "additionalProperties"] = item_schema(info.item, closed)
+  elseif info.fields then
+    local required = {}
+    result.properties = {}
+    for _, field in ipairs(shape.sorted_keys(info.fields)) do
+      result.properties[field] = schema.of(info.fields[field], closed)
+      required[#required + 1] = not info.fields[field].optional and field or nil
+    end
+    result.required = required[1] and required
+    if closed then
+      result.additionalProperties = false
+    end
+  end
+  return result
+end
+
+return schema
