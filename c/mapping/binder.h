@@ -6,6 +6,9 @@
 
 typedef struct Binder Binder;
 
+// `description` is what moongate.binding makes: { input, sources, tool, strict }.
+const Binder *binder_compile(Arena *arena, const JsonNode *description);
+
 typedef struct BinderSources BinderSources;
 struct BinderSources {
   Fields params; // decoded

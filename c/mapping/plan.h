@@ -6,6 +6,9 @@
 
 typedef struct Plan Plan;
 
+// `declaration` is an mg.CheckedDeclaration.
+const Plan *plan_compile(Arena *arena, const JsonNode *declaration);
+
 // What one input gives each request mapping. Cheap to make, so that a cache hit builds no request.
 typedef struct PlanValues PlanValues;
 
@@ -15,7 +18,7 @@ void plan_hash(const PlanValues *values, Hasher *key);
 
 typedef struct PlanRequest {
   Slice url;            // placeholders filled and the query added; NUL-terminated
-  Fields headers;       // fixed, then mapped; for HTTP also the default Accept and Content-Type
+  Fields headers;       // fixed, mapped, the credential; for HTTP then the default Accept and Content-Type
   size_t fixed_headers; // how many of those, from the start, hold nothing of the input
   Slice body;           // absent if there is none; for MCP, the object of arguments
 } PlanRequest;
@@ -44,6 +47,9 @@ typedef struct PlanReply {
   Nanos unix_now;
   PlanObserver *observer; // optional
 } PlanReply;
+
+// Whether a successful reply's body is read at all.
+bool plan_reads_body(const Plan *plan);
 
 // The output, with `valid_for` set by the validity. Or a failure: DECODE, MAPPING, or STATUS with `status` and `data`.
 Result *plan_map_reply(const Plan *plan, const PlanReply *reply);

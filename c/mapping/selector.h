@@ -3,9 +3,11 @@
 
 #include "json/json.h"
 
+#define SELECTOR_NO_INDEX SIZE_MAX
+
 typedef struct SelectorStep {
-  Slice name; // absent for an index
-  size_t index;
+  Slice name;   // absent for an index
+  size_t index; // SELECTOR_NO_INDEX for a name
 } SelectorStep;
 
 typedef struct Selector {
@@ -16,5 +18,9 @@ typedef struct Selector {
 
 // Copies `text` into `arena`. False if it is no selector.
 bool selector_parse(Arena *arena, Slice text, Selector *selector);
+// The same for an RFC 6901 pointer, where a step such as "0" is both a name and an index.
+bool selector_parse_pointer(Arena *arena, Slice text, Selector *selector);
+// The selector of one member, whatever its name holds. It borrows `name`.
+Selector selector_of_name(Arena *arena, Slice name);
 // NULL if there is nothing there.
 const JsonNode *selector_find(const JsonNode *root, const Selector *selector);

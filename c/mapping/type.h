@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "json/json.h"
+#include "mapping/names.h"
 
 typedef enum TypeKind {
   TYPE_ANY,
@@ -20,22 +20,34 @@ typedef struct Type Type;
 typedef struct TypeField {
   Slice name;
   const Type *type;
+  Slice key; // the name as JSON writes it, with quotes and colon
 } TypeField;
 
 struct Type {
   TypeKind kind;
   bool optional;
+  bool restricted;         // it has `choices`, `min` or `max`
   const Type *item;        // of a list or a map
   const TypeField *fields; // of a record, sorted by name
   size_t field_count;
+  Names names;              // of the fields
+  const JsonNode *fallback; // the default, which fits the type; or NULL
+  const JsonNode *choices;  // a list, or NULL
+  const JsonNode *min;      // a number, or NULL
+  const JsonNode *max;
 };
+
+// `description` is an mg.TypeInfo.
+const Type *type_compile(Arena *arena, const JsonNode *description);
+// The optional "any".
+const Type *type_anything(void);
 
 // NULL if the record has no such field.
 const TypeField *type_field(const Type *record, Slice name);
 
 // Returns the input with defaults filled in, null fields dropped, integers in plain digits and fields in order.
-// Otherwise returns NULL and sets `*failure` to a FAILURE_INPUT that names the field.
+// Otherwise returns NULL and sets `*failure` to a FAILURE_INPUT that names the field. No value at all counts as {}.
 const JsonNode *type_check_input(const Type *type, const JsonNode *value, Arena *arena, Result **failure);
 
-// The declared fields of `value` as JSON, or a FAILURE_MAPPING.
+// The declared fields of `value` as JSON, or a FAILURE_MAPPING. No value at all counts as {}.
 Result *type_make_output(const Type *type, const JsonNode *value);

@@ -1,0 +1,270 @@
+// Every input has exactly one source, fixed at load. Nothing else in the request is ever looked at for it, which is why
+// a caller cannot set a bound input.
+#include "mapping/binder.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "mapping/description.h"
+#include "mapping/fit.h"
+#include "mapping/input.h"
+#include "mapping/paths.h"
+#include "json/builder.h"
+
+typedef enum Origin {
+  FROM_VALUE,
+  FROM_PATH,
+  FROM_QUERY,
+  FROM_HEADER,
+  FROM_IP,
+  FROM_AUTH,
+  FROM_BODY,
+  FROM_ARGUMENT
+} Origin;
+
+typedef struct Source {
+  Origin origin;
+  Slice name;
+  Selector selector;     // into the identity or the body
+  const JsonNode *value; // a constant
+  size_t query_key;      // its place among the binder's query keys
+} Source;
+
+struct Binder {
+  const Type *input;
+  const Source *sources; // one for each field of the input
+  Names query_keys;
+  PathTree body;
+  bool reads_body;
+  bool tool;
+  bool strict; // the body is an object, with no members but those that are read and, on a route, those that are bound
+};
+
+static Source compile_source(Arena *arena, const JsonNode *description) {
+  static const char *const origins[] = {
+      [FROM_VALUE] = "value", [FROM_PATH] = "path", [FROM_QUERY] = "query", [FROM_HEADER] = "header",
+      [FROM_IP] = "ip",       [FROM_AUTH] = "auth", [FROM_BODY] = "body",   [FROM_ARGUMENT] = "argument"};
+  Source source = {.origin = (Origin)description_choice(description, "from", origins, COUNT_OF(origins)),
+                   .name = description_text(arena, description, "name"),
+                   .value = description_value(arena, description, "value")};
+  if (source.origin < FROM_AUTH || !source.name.data)
+    return source;
+  if (description_flag(description, "bound"))
+    selector_parse(arena, source.name, &source.selector);
+  else
+    source.selector = selector_of_name(arena, source.name);
+  return source;
+}
+
+// Two inputs may be bound to one key.
+static Names compile_query_keys(Arena *arena, Source *sources, size_t count) {
+  NamesEntry *keys = ARENA_ARRAY(arena, NamesEntry, count);
+  size_t key_count = 0;
+  for (Source *source = sources; source < sources + count; source++) {
+    if (source->origin != FROM_QUERY)
+      continue;
+    while (source->query_key < key_count && !slice_equal(keys[source->query_key].name, source->name))
+      source->query_key++;
+    if (source->query_key == key_count)
+      keys[key_count++] = (NamesEntry){source->name, source->query_key};
+  }
+  return names_make(keys, key_count);
+}
+
+const Binder *binder_compile(Arena *arena, const JsonNode *description) {
+  Binder *binder = ARENA_NEW(arena, Binder);
+  const Type *input = binder->input = type_compile(arena, JSON_GET(description, "input"));
+  Source *sources = ARENA_ARRAY(arena, Source, input->field_count);
+  Path *paths = ARENA_ARRAY(arena, Path, input->field_count);
+  NodeSlots described;
+  node_slots_open(&described, input->field_count);
+  names_collect(&input->names, JSON_GET(description, "sources"), described.values, arena);
+  size_t path_count = 0;
+  for (size_t i = 0; i < input->field_count; i++) {
+    sources[i] = compile_source(arena, described.values[i]);
+    if (sources[i].origin >= FROM_BODY)
+      paths[path_count++] = (Path){sources[i].selector, i};
+  }
+  node_slots_close(&described);
+  binder->sources = sources;
+  binder->query_keys = compile_query_keys(arena, sources, input->field_count);
+  binder->body = path_tree_make(arena, paths, path_count);
+  binder->tool = description_flag(description, "tool");
+  binder->strict = description_flag(description, "strict");
+  binder->reads_body = path_count > 0 || binder->strict;
+  return binder;
+}
+
+bool binder_reads_body(const Binder *binder) {
+  return binder->reads_body;
+}
+
+// The texts that a request gives one name, in order. One that is absent had a malformed escape.
+typedef struct Texts {
+  Slice *items;
+  size_t count;
+} Texts;
+
+static void add_text(Arena *arena, Texts *texts, Slice text) {
+  size_t count = texts->count++, size = count * sizeof text;
+  // The room doubles whenever the count reaches a power of two.
+  if ((count & (count - 1)) == 0)
+    texts->items = arena_grow(arena, texts->items, size, count ? 2 * size : sizeof text);
+  texts->items[count] = text;
+}
+
+static const Texts *read_query(const Binder *binder, Slice query, Arena *arena) {
+  Texts *texts = ARENA_ARRAY(arena, Texts, binder->query_keys.count);
+  for (Field pair; binder->query_keys.count > 0 && text_next_query_pair(arena, &query, &pair);) {
+    size_t key = pair.name.data ? names_find(&binder->query_keys, pair.name) : NAMES_MISSING;
+    if (key != NAMES_MISSING)
+      add_text(arena, &texts[key], pair.value);
+  }
+  return texts;
+}
+
+static Texts read_fields(Fields fields, const Source *source, Arena *arena) {
+  Texts texts = {0};
+  for (size_t i = 0; i < fields.count; i++) {
+    Slice name = fields.items[i].name;
+    if (source->origin == FROM_HEADER ? slice_equal_folded(name, source->name) : slice_equal(name, source->name))
+      add_text(arena, &texts, fields.items[i].value);
+  }
+  return texts;
+}
+
+// Here and below: adds the value to the builder and returns NULL, or returns a failure.
+static Result *parse_text(JsonBuilder *out, const Type *type, Slice text, const Trail *trail) {
+  if (!text.data)
+    return trail_refuse_input(trail, "has a malformed percent escape; write %% as %%25");
+  if (type->kind == TYPE_STRING || type->kind == TYPE_ANY) {
+    if (!json_is_utf8(text))
+      return trail_refuse_input(trail, "must be UTF-8 text");
+    json_build_string(out, text);
+  } else if (type->kind == TYPE_BOOLEAN) {
+    bool truth = slice_equal(text, SLICE("true"));
+    if (!truth && !slice_equal(text, SLICE("false")))
+      return trail_refuse_input(trail, "must be a boolean: true or false");
+    json_build_literal(out, truth ? JSON_KIND_TRUE : JSON_KIND_FALSE);
+  } else if (type->kind == TYPE_INTEGER || type->kind == TYPE_NUMBER) {
+    if (!json_is_number(text))
+      return trail_refuse_input(trail, "must be %s, written like 42 or -7", fit_type_name(type));
+    json_build_number(out, text);
+  } else {
+    const char *problem = NULL;
+    const JsonNode *value = json_parse(out->arena, text, &problem);
+    if (!value)
+      return trail_refuse_input(trail, "must be %s, written as JSON: %s", fit_type_name(type), problem);
+    json_build_value(out, value);
+  }
+  return NULL;
+}
+
+static Result *parse_texts(JsonBuilder *out, const Type *type, Texts texts, bool may_repeat, const Trail *parent) {
+  if (type->kind != TYPE_LIST && texts.count == 1)
+    return parse_text(out, type, texts.items[0], parent);
+  if (type->kind != TYPE_LIST && !may_repeat)
+    return trail_refuse_input(parent, "takes one value, but is given %zu; give it once", texts.count);
+  size_t opened = json_build_open(out, JSON_KIND_ARRAY);
+  for (size_t i = 0; i < texts.count; i++) {
+    Trail trail = trail_index(parent, i);
+    Result *failure = parse_text(out, type->kind == TYPE_LIST ? type->item : type, texts.items[i], &trail);
+    if (failure)
+      return failure;
+  }
+  json_build_close(out, opened, texts.count);
+  return NULL;
+}
+
+typedef struct Binding {
+  const BinderSources *request;
+  const Texts *query;      // for each of the binder's query keys
+  const JsonNode **picked; // from the body, for each field
+  JsonBuilder out;
+  size_t count; // of the fields added
+} Binding;
+
+static Result *add_value(Binding *binding, const TypeField *field, const JsonNode *value) {
+  if (value) {
+    binding->count++;
+    json_build_string(&binding->out, field->name);
+    json_build_value(&binding->out, value);
+  }
+  return NULL;
+}
+
+static Result *add_texts(Binding *binding, const TypeField *field, const Source *source, Texts texts) {
+  if (texts.count == 0)
+    return NULL;
+  binding->count++;
+  json_build_string(&binding->out, field->name);
+  Trail trail = trail_name(NULL, field->name);
+  bool may_repeat = source->origin == FROM_QUERY && field->type->kind == TYPE_ANY;
+  return parse_texts(&binding->out, field->type, texts, may_repeat, &trail);
+}
+
+static Result *add_identity(Binding *binding, const TypeField *field, const Source *source) {
+  const BinderSources *request = binding->request;
+  const JsonNode *value = request->identity ? request->identity(request, &source->selector, binding->out.arena) : NULL;
+  if (json_is_absent(value))
+    return result_failf(&(Failure){.kind = FAILURE_AUTH, .status = 403},
+                        "the caller's identity has no \"%.*s\", which this call needs", SLICE_ARGS(source->name));
+  if (value->kind != JSON_KIND_STRING || fit_kind(field->type, value))
+    return add_value(binding, field, value);
+  Slice text = json_text(binding->out.arena, value);
+  return add_texts(binding, field, source, (Texts){&text, 1});
+}
+
+static Result *add_field(Binding *binding, const TypeField *field, const Source *source, size_t position) {
+  const BinderSources *request = binding->request;
+  Slice ip = request->ip;
+  switch (source->origin) {
+  case FROM_VALUE:
+    return add_value(binding, field, source->value);
+  case FROM_PATH:
+    return add_texts(binding, field, source, read_fields(request->params, source, binding->out.arena));
+  case FROM_HEADER:
+    return add_texts(binding, field, source, read_fields(request->headers, source, binding->out.arena));
+  case FROM_QUERY:
+    return add_texts(binding, field, source, binding->query[source->query_key]);
+  case FROM_IP:
+    return add_texts(binding, field, source, (Texts){&ip, ip.data != NULL});
+  case FROM_AUTH:
+    return add_identity(binding, field, source);
+  default:
+    return add_value(binding, field, binding->picked[position]);
+  }
+}
+
+static Result *check_members(const Binder *binder, const JsonNode *body, Arena *arena) {
+  if (body->kind != JSON_KIND_OBJECT)
+    return trail_refuse_input(NULL, "must be a JSON object, not a %s", json_kind_name(body));
+  JSON_EACH_MEMBER(key, body) {
+    Trail trail = trail_name(NULL, json_text(arena, key));
+    if (names_find(&binder->body.names, trail.step.name) != NAMES_MISSING)
+      continue;
+    if (!type_field(binder->input, trail.step.name))
+      return input_refuse_unknown(&trail, &binder->body.names);
+    if (binder->tool)
+      return trail_refuse_input(&trail, "is set by the server and cannot be given; leave it out");
+  }
+  return NULL;
+}
+
+const JsonNode *binder_bind(const Binder *binder, const BinderSources *sources, Arena *arena, Result **failure) {
+  const Type *input = binder->input;
+  Result *refusal = binder->strict ? check_members(binder, fit_or_empty(sources->body), arena) : NULL;
+  NodeSlots picked;
+  node_slots_open(&picked, input->field_count);
+  path_tree_find(&binder->body, sources->body, picked.values, arena);
+  Binding binding = {sources, read_query(binder, sources->query, arena), picked.values, {.arena = arena}, 0};
+  size_t opened = json_build_open(&binding.out, JSON_KIND_OBJECT);
+  for (size_t i = 0; !refusal && i < input->field_count; i++)
+    refusal = add_field(&binding, &input->fields[i], &binder->sources[i], i);
+  node_slots_close(&picked);
+  if (refusal) {
+    *failure = refusal;
+    return NULL;
+  }
+  json_build_close(&binding.out, opened, binding.count);
+  return binding.out.nodes;
+}

@@ -1,0 +1,15 @@
+// One list of response mappings: picks values out of a document, and writes the output that they make.
+#pragma once
+
+#include "mapping/plan.h"
+
+typedef struct Mapper Mapper;
+
+// `mappings` is a checked list of { path | header, output, optional, each }, whose outputs fit `type`.
+const Mapper *mapper_compile(Arena *arena, const JsonNode *mappings, const Type *type);
+
+// Whether any mapping has a `path`.
+bool mapper_reads_document(const Mapper *mapper);
+
+// The output or a FAILURE_MAPPING. `document` is NULL for an empty body.
+Result *mapper_run(const Mapper *mapper, const JsonNode *document, const PlanReply *reply, Arena *scratch);

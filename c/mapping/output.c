@@ -1,0 +1,135 @@
+#include "mapping/output.h"
+
+#include "mapping/fit.h"
+
+bool output_refuse(Output *output, const Trail *trail, Slice reason) {
+  Buffer field = {0}, subject = {0};
+  trail_append_field(&field, trail);
+  if (trail)
+    buffer_printf(&subject, "output \"%s\"", buffer_string(&field));
+  else
+    buffer_append(&subject, SLICE("the output"));
+  if (output->header.data) {
+    buffer_printf(&subject, ", from the reply's header \"%.*s\",", SLICE_ARGS(output->header));
+  } else if (output->from_reply) {
+    buffer_append(&subject, SLICE(", from \""));
+    trail_append_pointer(&subject, trail);
+    buffer_append(&subject, SLICE("\" in the reply,"));
+  }
+  Failure failure = {.kind = FAILURE_MAPPING, .field = trail ? buffer_slice(&field) : SLICE_NONE};
+  output->failure = result_failf(&failure, "%s %.*s", buffer_string(&subject), SLICE_ARGS(reason));
+  buffer_free(&field);
+  buffer_free(&subject);
+  return false;
+}
+
+bool output_refuse_absent(Output *output, const Type *type, const JsonNode *value, const Trail *trail) {
+  const char *found = value ? "null" : "missing";
+  return output_refuse(output, trail,
+                       arena_printf(output->scratch, "must be %s, but is %s", fit_type_name(type), found));
+}
+
+bool output_check(Output *output, const Type *type, const JsonNode *value, const Trail *trail) {
+  Slice digits;
+  return fit_value(type, value, &digits, output->scratch) ||
+         output_refuse(output, trail, fit_explain(type, value, output->scratch));
+}
+
+static bool write_container(Output *output, const Type *type, const JsonNode *value, const Trail *trail);
+
+static inline bool write_value(Output *output, const Type *type, const JsonNode *value, const Trail *trail) {
+  Slice digits = SLICE_NONE;
+  if (!fit_value(type, value, &digits, output->scratch))
+    return output_refuse(output, trail, fit_explain(type, value, output->scratch));
+  if (type->kind >= TYPE_LIST)
+    return write_container(output, type, value, trail);
+  if (digits.data)
+    buffer_append(&output->text, digits);
+  else
+    json_write(&output->text, value);
+  return true;
+}
+
+static bool write_item(Output *output, const Type *type, const JsonNode *item, const Trail *trail) {
+  if (item->kind == JSON_KIND_NULL && fit_null(type))
+    json_write(&output->text, type->fallback ? type->fallback : item);
+  else if (!write_value(output, type, item, trail))
+    return false;
+  buffer_append_char(&output->text, ',');
+  return true;
+}
+
+static bool write_items(Output *output, const Type *type, const JsonNode *list, const Trail *parent) {
+  Trail trail = trail_index(parent, 0);
+  JSON_EACH_ITEM(item, list) {
+    if (!write_item(output, type->item, item, &trail))
+      return false;
+    trail.step.index++;
+  }
+  return true;
+}
+
+static bool write_entries(Output *output, const Type *type, const JsonNode *map, const Trail *parent) {
+  size_t count = 0;
+  const JsonNode **keys = json_distinct_keys(output->scratch, map, &count);
+  // A map's keys are data, which no error shows.
+  Trail trail = trail_name(parent, SLICE("*"));
+  for (size_t i = 0; i < count; i++) {
+    json_write(&output->text, keys[i]);
+    buffer_append_char(&output->text, ':');
+    if (!write_item(output, type->item, keys[i] + 1, &trail))
+      return false;
+  }
+  return true;
+}
+
+static inline bool write_field(Output *output, const TypeField *field, const JsonNode *member, const Trail *parent) {
+  const JsonNode *value = json_is_absent(member) ? field->type->fallback : member;
+  Trail trail = trail_name(parent, field->name);
+  if (!value)
+    return field->type->optional || output_refuse_absent(output, field->type, member, &trail);
+  buffer_append(&output->text, field->key);
+  if (!write_value(output, field->type, value, &trail))
+    return false;
+  buffer_append_char(&output->text, ',');
+  return true;
+}
+
+static bool write_fields(Output *output, const Type *type, const JsonNode *record, const Trail *trail) {
+  NodeSlots members;
+  node_slots_open(&members, type->field_count);
+  names_collect(&type->names, record, members.values, output->scratch);
+  bool written = true;
+  for (size_t i = 0; written && i < type->field_count; i++)
+    written = write_field(output, &type->fields[i], members.values[i], trail);
+  node_slots_close(&members);
+  return written;
+}
+
+static bool write_container(Output *output, const Type *type, const JsonNode *value, const Trail *trail) {
+  bool list = type->kind == TYPE_LIST;
+  buffer_append_char(&output->text, list ? '[' : '{');
+  bool written = list                     ? write_items(output, type, value, trail)
+                 : type->kind == TYPE_MAP ? write_entries(output, type, value, trail)
+                                          : write_fields(output, type, value, trail);
+  output_close(&output->text, list ? ']' : '}');
+  return written;
+}
+
+bool output_write(Output *output, const Type *type, const JsonNode *value, const Trail *trail) {
+  return write_value(output, type, value, trail);
+}
+
+Result *output_finish(Output *output) {
+  Result *result = output->failure ? output->failure : result_of_json(buffer_slice(&output->text));
+  buffer_free(&output->text);
+  return result;
+}
+
+Result *type_make_output(const Type *type, const JsonNode *value) {
+  ARENA_ON_STACK(scratch, 512);
+  Output output = {.scratch = &scratch};
+  output_write(&output, type, fit_or_empty(value), NULL);
+  arena_free(&scratch);
+  return output_finish(&output);
+}

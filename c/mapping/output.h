@@ -1,0 +1,31 @@
+// Writes a value as its type says, straight to JSON text, checking it on the way.
+#pragma once
+
+#include "mapping/trail.h"
+#include "mapping/type.h"
+
+// Start from (Output){.scratch = arena}. A write that returns false has set `failure`.
+typedef struct Output {
+  Buffer text;
+  Arena *scratch;
+  bool from_reply; // errors then also say where in the reply the value is
+  Slice header;    // set while the value is that reply header's
+  Result *failure;
+} Output;
+
+bool output_write(Output *output, const Type *type, const JsonNode *value, const Trail *trail);
+
+// Sets a FAILURE_MAPPING and returns false. `reason` continues the sentence `output "field" ...`.
+bool output_refuse(Output *output, const Trail *trail, Slice reason);
+bool output_refuse_absent(Output *output, const Type *type, const JsonNode *value, const Trail *trail);
+// Checks the value itself, but nothing that it contains.
+bool output_check(Output *output, const Type *type, const JsonNode *value, const Trail *trail);
+
+// Every item and member is written with a comma after it. This turns the last comma, if any, into the bracket.
+static inline void output_close(Buffer *text, char bracket) {
+  text->length -= text->data[text->length - 1] == ',';
+  buffer_append_char(text, bracket);
+}
+
+// The text or the failure. Frees the rest.
+Result *output_finish(Output *output);
