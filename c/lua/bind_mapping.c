@@ -53,20 +53,6 @@ static int conform(lua_State *L) {
   return use_value(L, push_conformed);
 }
 
-static Result *push_canonical(lua_State *L, const JsonNode *value, Arena *scratch) {
-  (void)scratch;
-  Buffer text = {0};
-  json_write_sorted(&text, value);
-  bind_push_slice(L, buffer_slice(&text));
-  buffer_free(&text);
-  return NULL;
-}
-
-// canonical(value): JSON text that is the same for equal values, or nil and err.
-static int canonical(lua_State *L) {
-  return use_value(L, push_canonical);
-}
-
 static int push_steps(lua_State *L, bool (*parse)(Arena *, Slice, Selector *)) {
   Slice text = bind_check_slice(L, 1);
   ARENA_ON_STACK(scratch, 1024);
@@ -96,8 +82,10 @@ static int split_pointer(lua_State *L) {
 }
 
 void bind_mapping(lua_State *L, Gateway *gateway) {
-  static const luaL_Reg functions[] = {{"compile", compile},       {"conform", conform},
-                                       {"canonical", canonical},   {"selector", split_selector},
-                                       {"pointer", split_pointer}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"compile", compile},
+                                       {"conform", conform},
+                                       {"selector", split_selector},
+                                       {"pointer", split_pointer},
+                                       {NULL, NULL}};
   bind_functions(L, gateway, functions);
 }

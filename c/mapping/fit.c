@@ -31,7 +31,7 @@ static bool is_choice(const Type *type, const JsonNode *value, Arena *scratch) {
 static size_t measure(const JsonNode *value, Arena *scratch) {
   size_t count = value->length;
   if (value->kind == JSON_KIND_OBJECT) {
-    json_distinct_keys(scratch, value, &count);
+    json_keys(scratch, value, &count);
   } else if (value->kind == JSON_KIND_STRING) {
     Slice text = json_text(scratch, value);
     count = 0;

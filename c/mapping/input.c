@@ -43,7 +43,7 @@ static Result *check_list(JsonBuilder *out, const Type *type, const JsonNode *li
 
 static Result *check_map(JsonBuilder *out, const Type *type, const JsonNode *map, const Trail *parent) {
   size_t count = 0;
-  const JsonNode **keys = json_distinct_keys(out->arena, map, &count);
+  const JsonNode **keys = json_keys(out->arena, map, &count);
   size_t opened = json_build_open(out, JSON_KIND_OBJECT);
   for (size_t i = 0; i < count; i++) {
     Trail trail = trail_name(parent, json_text(out->arena, keys[i]));

@@ -71,7 +71,7 @@ static bool write_items(Output *output, const Type *type, const JsonNode *list, 
 
 static bool write_entries(Output *output, const Type *type, const JsonNode *map, const Trail *parent) {
   size_t count = 0;
-  const JsonNode **keys = json_distinct_keys(output->scratch, map, &count);
+  const JsonNode **keys = json_keys(output->scratch, map, &count);
   // A map's keys are data, which no error shows.
   Trail trail = trail_name(parent, SLICE("*"));
   for (size_t i = 0; i < count; i++) {

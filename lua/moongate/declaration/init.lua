@@ -1,0 +1,196 @@
+-- A remote's declaration: checked once, at load, into the one form that everything else reads.
+local cache = require "moongate.declaration.cache"
+local client = require "moongate.declaration.client"
+local core = require "moongate.core"
+local mistake = require "moongate.config.mistake"
+local request = require "moongate.declaration.request"
+local response = require "moongate.declaration.response"
+local shape = require "moongate.config.shape"
+local shapes = require "moongate.declaration.shapes"
+local types = require "moongate.types"
+
+---@class mg.Retry
+---@field attempts? integer How many tries in all, the first included; 3 by default.
+---@field backoff? string The wait before the second try, which then grows; "100ms" by default.
+
+---@class mg.Breaker
+---@field failures? integer Opens after this many failures in a row; 5 by default.
+---@field cooldown? string How long it stays open before one probe; "30s" by default.
+
+---@class mg.Declaration
+---@field description? string What the call does, for people and for models.
+---@field input? table<string, mg.Type> The input's fields. If left out, those that the declaration names.
+---@field output? table<string, mg.Type> The output's fields. If left out, those that the mappings fill.
+---@field client? mg.Client The upstream. Required, here or in the JSON file.
+---@field request? mg.RequestMapping[] Where each input goes.
+---@field credential? mg.Credential A secret to send with each call.
+---@field response? mg.Response How the reply becomes the output. If left out, the output is `{}`.
+---@field cache? mg.CacheUse Turns caching on.
+---@field idempotent? boolean Says that a POST, PATCH or MCP call is safe to repeat.
+---@field retry? mg.Retry Tries a repeatable call again after a passing failure.
+---@field breaker? mg.Breaker Fails at once while the upstream is down.
+
+---@class mg.CheckedCredential: mg.Credential
+---@field target "header"|"query"|"argument"
+---@field inputs string[] The selectors in the resource's name.
+
+--- Durations are in seconds.
+---@class mg.CheckedDeclaration
+---@field description? string
+---@field input mg.TypeInfo
+---@field output mg.TypeInfo
+---@field client mg.CheckedClient
+---@field request mg.CheckedRequestMapping[]
+---@field credential? mg.CheckedCredential
+---@field response { source: string, mappings: mg.ResponseMapping[], accept: integer[], errors: table, validity: table? }
+---@field cache? mg.CheckedCacheUse
+---@field retry? { attempts: integer, backoff: number }
+---@field breaker? { failures: integer, cooldown: number }
+---@field idempotent boolean
+---@field repeatable boolean
+---@field readOnly boolean
+---@field explicit table<string, boolean> The inputs that a route or a tool must bind by name.
+---@field identity string Text that differs for any two declarations that differ.
+
+local declaration = {}
+
+local REPEATABLE = { GET = true, PUT = true, DELETE = true }
+
+local keys = shape.record {
+  description = shape.optional(shape.string),
+  input = shape.optional(types.record),
+  output = shape.optional(types.record),
+  client = client.check,
+  request = shape.optional(request.shape, {}),
+  credential = shape.optional(shapes.credential),
+  response = response.shape,
+  cache = shape.optional(shape.table),
+  idempotent = shape.optional(shape.boolean, false),
+  retry = shape.optional(shape.record {
+    attempts = shape.optional(shape.integer(1, 100), 3),
+    backoff = shape.optional(shape.duration, "100ms"),
+  }),
+  breaker = shape.optional(shape.record {
+    failures = shape.optional(shape.integer(1), 5),
+    cooldown = shape.optional(shape.positive_duration, "30s"),
+  }),
+}
+
+--- A field is required only if no call can be made without it.
+---@param checked mg.CheckedDeclaration
+---@return mg.TypeInfo
+local function infer_input(checked)
+  local input = cache.infer_input(checked.cache)
+  for _, selector in ipairs(checked.credential and checked.credential.inputs or {}) do
+    types.infer_field(input, selector, true)
+  end
+  for _, mapping in ipairs(checked.request) do
+    if mapping.input then
+      types.infer_field(input, mapping.input, mapping.target == "path")
+    end
+  end
+  return input
+end
+
+---@param checked mg.CheckedDeclaration
+---@return mg.TypeInfo
+local function infer_output(checked)
+  local output = types.empty_record()
+  for _, mapping in ipairs(checked.response.mappings) do
+    types.infer_field(output, mapping.output, not mapping.optional)
+  end
+  return output
+end
+
+---@param checked mg.CheckedDeclaration
+---@return table<string, boolean>
+local function explicit_inputs(checked)
+  local names = {}
+  for name in pairs(checked.cache and checked.cache.explicit or {}) do
+    names[name] = true
+  end
+  for _, selector in ipairs(checked.credential and checked.credential.inputs or {}) do
+    names[types.steps(selector, "")[1]] = true
+  end
+  return names
+end
+
+---@param given any
+---@param path string
+---@return mg.CheckedDeclaration
+local function check_table(given, path)
+  local checked = keys(given, path)
+  checked.cache = checked.cache and cache.check(checked.cache, checked.input, mistake.join(path, "cache"))
+  checked.input = checked.input or infer_input(checked)
+  checked.output = checked.output or infer_output(checked)
+  request.check(checked, path)
+  response.check(checked, path)
+  checked.explicit = explicit_inputs(checked)
+  checked.readOnly = checked.client.method == "GET"
+  checked.repeatable = checked.idempotent or REPEATABLE[checked.client.method] == true
+  if checked.retry and not checked.repeatable then
+    local remedy = "set idempotent = true if the upstream makes a repeat harmless, or remove retry"
+    mistake.raise(mistake.join(path, "retry"), "needs a repeatable call (GET, PUT or DELETE); %s", remedy)
+  end
+  local identity, err = core.json.encode_sorted(checked)
+  checked.identity = identity or mistake.raise(path, "%s", err.message)
+  return checked
+end
+
+---@param text string
+---@param path string
+---@return table
+local function decode_object(text, path)
+  local decoded, err = core.json.decode(text)
+  if err then
+    mistake.raise(path, "must be exactly one JSON object: %s", err.message)
+  elseif not text:find "^[%s\239\187\191]*{" then
+    mistake.raise(path, 'must be a JSON object, such as {"client": ...}')
+  end
+  return decoded
+end
+
+--- Raises at the first mistake.
+---@param given mg.Declaration|string a table, or the path of a JSON file
+---@param additions mg.Declaration? keys to add; they replace any of the same name
+---@param path string
+---@return mg.CheckedDeclaration
+function declaration.check(given, additions, path)
+  if type(given) == "string" then
+    path = ("%s in %s:"):format(path:gsub(":$", ""), given)
+    given = decode_object(shapes.read_file(given, path), path)
+  end
+  local merged = {}
+  for _, part in ipairs { shape.table(given, path), shape.optional(shape.table)(additions, path) } do
+    for key, value in pairs(part) do
+      merged[key] = value
+    end
+  end
+  return check_table(merged, path)
+end
+
+---@param checked mg.CheckedDeclaration
+---@return userdata plan
+function declaration.compile(checked)
+  return types.compile_as(checked, "Plan")
+end
+
+--- Decodes and checks one JSON declaration. The table can be given to `mg.remote`.
+---@param text string
+---@return mg.Declaration?
+---@return table? err
+function declaration.decode(text)
+  local path = "declaration:"
+  shape.string(text, path)
+  local ok, result = pcall(function()
+    local decoded = decode_object(text, path)
+    check_table(decoded, path)
+    return decoded
+  end)
+  if ok then
+    return result
+  end
+  return nil, core.failure.new { kind = "decode", message = result }
+end
+
+return declaration

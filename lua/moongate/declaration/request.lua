@@ -1,0 +1,190 @@
+-- A declaration's `request`, and the place of its `credential`: what goes where in the upstream request.
+local client = require "moongate.declaration.client"
+local core = require "moongate.core"
+local mistake = require "moongate.config.mistake"
+local places = require "moongate.declaration.places"
+local shape = require "moongate.config.shape"
+local shapes = require "moongate.declaration.shapes"
+local types = require "moongate.types"
+
+--- One of `input` and `value`, and one target.
+---@class mg.RequestMapping
+---@field input? string A selector into the input, such as "scope.items[0].id".
+---@field value? any A constant.
+---@field header? string Target: a header.
+---@field query? string Target: a query key. A list repeats it.
+---@field path? string Target: a placeholder in the URL.
+---@field body? string Target: a JSON Pointer into the body; "" is the whole body.
+---@field form? string Target: a field of a URL-encoded body.
+---@field argument? string Target: an argument of the MCP tool.
+
+---@alias mg.Target "header"|"query"|"path"|"body"|"form"|"argument"
+
+---@class mg.CheckedRequestMapping
+---@field input? string
+---@field value? any
+---@field target mg.Target
+---@field name string
+
+local request = {}
+
+local TARGETS = { "header", "query", "path", "body", "form", "argument" }
+local ONLY_FOR = { query = "http", path = "http", body = "http", form = "http", argument = "mcp" }
+
+local mapping_keys = shape.record {
+  input = shape.optional(shapes.selector),
+  value = shape.optional(shape.any),
+  header = shapes.blankable(shapes.header_name),
+  query = shapes.blankable(shape.name),
+  path = shapes.blankable(shape.name),
+  body = shape.optional(shapes.pointer),
+  form = shapes.blankable(shape.name),
+  argument = shapes.blankable(shape.name),
+}
+
+--- Checks each mapping by itself.
+---@type mg.Shape
+request.shape = shape.list(function(value, path)
+  local mapping = mapping_keys(value, path)
+  if mapping.input == nil and value.value == core.json.null then
+    mapping.value = core.json.null
+  end
+  shapes.exactly_one(mapping, { "input", "value" }, path)
+  local target = shapes.exactly_one(mapping, TARGETS, path)
+  return { input = mapping.input, value = mapping.value, target = target, name = mapping[target] }
+end)
+
+---@param upstream mg.CheckedClient
+---@param target mg.Target
+---@param name string
+---@param path string
+local function check_target(upstream, target, name, path)
+  if (ONLY_FOR[target] or upstream.transport) ~= upstream.transport then
+    local choices = upstream.transport == "mcp" and "argument or header" or "header, query, path, body or form"
+    mistake.raise(path, "is only for %s remotes; use %s", ONLY_FOR[target]:upper(), choices)
+  elseif (target == "body" or target == "form") and (upstream.method == "GET" or upstream.method == "DELETE") then
+    mistake.raise(path, "a %s request has no body; use query, or another method", upstream.method)
+  elseif target == "header" then
+    client.check_header(upstream, name, path)
+  end
+end
+
+local SCALAR = "a scalar: a string, a number or a boolean"
+
+---@param mapping mg.CheckedRequestMapping
+---@param input mg.TypeInfo
+---@param path string
+local function check_input(mapping, input, path)
+  local target = mapping.target
+  if target == "header" or target == "path" then
+    types.select_scalar(input, mapping.input, path)
+    return
+  end
+  local info = types.select(input, mapping.input, path)
+  if (target == "query" or target == "form") and not types.is_scalar(info.kind == "list" and info.item or info) then
+    mistake.raise(path, "%s does not fit in a %s; select %s, or a list of those", mapping.input, target, SCALAR)
+  end
+end
+
+---@param value any
+---@return boolean
+local function is_scalar(value)
+  return not core.json.encode(value):find "^[%[{n]"
+end
+
+---@param mapping mg.CheckedRequestMapping
+---@param path string
+local function check_constant(mapping, path)
+  local target, value = mapping.target, mapping.value
+  local text, err = core.json.encode(value)
+  if not text then
+    mistake.raise(path, "must be a JSON value: %s", err.message)
+  elseif target == "body" or target == "argument" then
+    return
+  end
+  local repeats = (target == "query" or target == "form") and (text == "{}" or text:find "^%[")
+  for _, item in ipairs(repeats and value or { value }) do
+    if not is_scalar(item) then
+      mistake.raise(path, "does not fit in a %s; give %s", target, SCALAR)
+    end
+  end
+  if target == "header" then
+    shapes.header_value(tostring(value), path)
+  elseif target == "path" and tostring(value):find "^%.?%.?$" then
+    mistake.raise(path, 'must be a path segment; it cannot be empty, "." or ".."')
+  end
+end
+
+--- Who fills which target.
+---@alias mg.Claims table<mg.Target, table<string, string>>
+
+---@param claims mg.Claims
+---@param target mg.Target
+---@param name string
+---@param owner string
+---@param path string
+local function claim(claims, target, name, owner, path)
+  local taken, key = claims[target] or {}, target == "header" and name:lower() or name
+  if taken[key] then
+    mistake.raise(path, "%s is already set by %s; remove one of them", mistake.show(name), taken[key])
+  end
+  claims[target], taken[key] = taken, owner
+  if claims.body and claims.form then
+    mistake.raise(path, "a request has one body, so body and form cannot be mixed; use one of them throughout")
+  end
+end
+
+---@param checked mg.CheckedDeclaration
+---@param claims mg.Claims
+---@param root string
+local function check_credential(checked, claims, root)
+  local credential, path = checked.credential, mistake.join(root, "credential")
+  if not credential then
+    return
+  end
+  local target = credential.target
+  check_target(checked.client, target, credential[target], mistake.join(path, target))
+  claim(claims, target, credential[target], "the credential", mistake.join(path, target))
+  for _, selector in ipairs(credential.inputs) do
+    types.select_scalar(checked.input, selector, mistake.join(path, "resource"))
+  end
+end
+
+--- Checks the mappings against each other, the client, the credential and the input's type.
+---@param checked mg.CheckedDeclaration
+---@param root string
+function request.check(checked, root)
+  local claims, body, placeholders = {}, places.new(), {}
+  for name in pairs(checked.client.header) do
+    claim(claims, "header", name, "the client's fixed headers", root)
+  end
+  for _, name in ipairs(shapes.placeholders(checked.client.url)) do
+    placeholders[name] = true
+  end
+  check_credential(checked, claims, root)
+  for index, mapping in ipairs(checked.request) do
+    local target, name, owner = mapping.target, mapping.name, ("request[%d]"):format(index)
+    local path = mistake.join(mistake.join(root, "request"), index)
+    local at = mistake.join(path, target)
+    check_target(checked.client, target, name, at)
+    claim(claims, target, name, owner, at)
+    if target == "body" then
+      places.claim(body, core.mapping.pointer(name), owner, true, at)
+    elseif target == "path" and not placeholders[name] then
+      mistake.raise(at, "the URL has no placeholder {%s}; %s", name, mistake.suggest(name, placeholders))
+    end
+    if mapping.input then
+      check_input(mapping, checked.input, mistake.join(path, "input"))
+    else
+      check_constant(mapping, mistake.join(path, "value"))
+    end
+  end
+  for _, name in ipairs(shape.sorted_keys(placeholders)) do
+    if not (claims.path and claims.path[name]) then
+      local message = "nothing fills the URL's placeholder {%s}; add { input = %q, path = %q }"
+      mistake.raise(mistake.join(root, "request"), message, name, name, name)
+    end
+  end
+end
+
+return request
