@@ -13,7 +13,8 @@ typedef struct CacheLimits {
 
 // The limits take effect when the generation is committed.
 Cache *cache_open_memory(Generation *generation, Slice name, CacheLimits limits);
-// The same for the product's own use (manifests, tokens): its name is apart from the operator's, and it is not reported.
+// The same for the product's own use (manifests, tokens): its name is apart from the operator's, and it is not
+// reported.
 Cache *cache_open_private(Generation *generation, Slice name, CacheLimits limits);
 
 typedef struct CachePartition {
@@ -29,6 +30,7 @@ typedef struct CacheQuery {
   Nanos ttl;
   Nanos stale;           // how much longer an expired entry is served while it is refreshed
   Nanos deadline;        // of a fetch that this query starts
+  Nanos answer_by;       // the caller's own deadline, so that a silent backend is given up in time; 0 for `deadline`
   CacheOutcome *outcome; // optional; lives until the query is answered or cancelled
 } CacheQuery;
 
@@ -46,6 +48,7 @@ Result *cache_entries(Cache *cache, Pending *pending);
 
 // Values put there by hand, in the empty partition. A miss is a result of length 0.
 Result *cache_get(Cache *cache, const Digest *key, Pending *pending);
+// Fails with FAILURE_CACHE if the value alone is over the limit.
 Result *cache_set(Cache *cache, const Digest *key, Slice json, Nanos ttl, Pending *pending);
 // The result is 1 if there was such an entry, else 0.
 Result *cache_delete(Cache *cache, const Digest *key, Pending *pending);

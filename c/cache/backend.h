@@ -1,0 +1,66 @@
+// Where a cache keeps its entries: memory or Redis. Each function follows base/pending.h, and may fail with
+// FAILURE_CACHE.
+//
+// Fencing is by ticket. A lookup that finds nothing fresh gives a ticket for the slot's partition, and invalidating
+// that partition, or one that it begins with, voids every ticket given so far. A void ticket stores nothing, and since
+// its stamp is part of a flight's key and is never given again, no later caller joins its flight.
+#pragma once
+
+#include "cache/cache.h"
+
+// A partition, as the digests of each of its beginnings: first the empty one, last the whole.
+typedef struct Path {
+  const Digest *steps;
+  size_t count; // at least 1
+} Path;
+
+typedef struct Ticket {
+  Slice stamp;
+} Ticket;
+
+// The place of one entry.
+typedef struct Slot {
+  Digest key;
+  Path path;
+  Nanos answer_by;    // the caller's deadline, or NANOS_FOREVER
+  Nanos ticket_until; // how long a ticket is needed; 0 asks for none
+  Ticket *ticket;
+} Slot;
+
+typedef struct Lifetime {
+  Nanos fresh;
+  Nanos total; // with the time for which it is served stale
+} Lifetime;
+
+typedef struct CacheFigures {
+  atomic_size_t hits, misses, joined, stale, evictions, invalidated, errors;
+} CacheFigures;
+
+typedef struct Backend Backend;
+typedef struct BackendKind {
+  // Optional: as cache_peek.
+  Result *(*peek)(Backend *backend, const Digest *key);
+  // The result is a fresh entry, or else of length 0. If the slot asks for a ticket, it must live until the answer;
+  // unless the entry is fresh, `slot->ticket` is then set, and the result may be a stale entry.
+  Result *(*lookup)(Backend *backend, Slot *slot, Pending *pending);
+  void (*release)(Backend *backend, Ticket *ticket);
+  // Replaces the entry, unless the slot has a void ticket. Only a slot in the empty partition may have none.
+  Result *(*store)(Backend *backend, const Slot *slot, Result *value, Lifetime lifetime, Pending *pending);
+  // These three give a number of live entries.
+  Result *(*remove)(Backend *backend, const Slot *slot, Pending *pending);
+  Result *(*invalidate)(Backend *backend, Path prefix, Pending *pending);
+  Result *(*count)(Backend *backend, Pending *pending);
+} BackendKind;
+
+struct Backend {
+  const BackendKind *kind;
+};
+
+static inline Result *backend_miss(void) {
+  return result_of_json(SLICE_NONE);
+}
+
+static inline Result *backend_too_large(const Result *value, CacheLimits limits) {
+  return RESULT_FAIL(FAILURE_CACHE, "a value of %zu bytes does not fit in a cache whose maxBytes is %zu", value->length,
+                     limits.max_bytes);
+}

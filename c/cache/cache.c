@@ -1,0 +1,116 @@
+// Opens caches, and passes the simple operations on to the backend. cache_through is in fill.c.
+#include "cache/internal.h"
+
+#include "base/memory.h"
+#include "cache/store.h"
+
+#include <stdlib.h>
+
+static const Digest EMPTY_PARTITION = {{0}};
+
+static Shared *create_shared(Process *process) {
+  SharedCache *cache = memory_zeroed(sizeof *cache);
+  cache->memory = store_create(&process->clock, &cache->figures);
+  cache->flights = flights_create();
+  return &cache->shared;
+}
+
+static void destroy_shared(Shared *shared) {
+  SharedCache *cache = CONTAINER_OF(shared, SharedCache, shared);
+  flights_destroy(cache->flights);
+  store_destroy(cache->memory);
+  free(cache);
+}
+
+static void report_shared(Shared *shared, Report *report) {
+  SharedCache *cache = CONTAINER_OF(shared, SharedCache, shared);
+  const CacheFigures *figures = &cache->figures;
+  StoreUsage usage = store_usage(cache->memory);
+  report->figure(report, "hits", (double)(figures->hits + usage.peeks));
+  report->figure(report, "misses", (double)figures->misses);
+  report->figure(report, "joined", (double)figures->joined);
+  report->figure(report, "stale", (double)figures->stale);
+  report->figure(report, "evictions", (double)figures->evictions);
+  report->figure(report, "invalidated", (double)figures->invalidated);
+  report->figure(report, "errors", (double)figures->errors);
+  if (cache->in_memory) {
+    report->figure(report, "entries", (double)usage.entries);
+    report->figure(report, "bytes", (double)usage.bytes);
+  }
+}
+
+static const SharedKind NAMED_CACHE = {"cache", create_shared, destroy_shared, report_shared};
+static const SharedKind PRIVATE_CACHE = {"private cache", create_shared, destroy_shared, NULL};
+
+static void commit(void *argument) {
+  Cache *cache = argument;
+  cache->shared->in_memory = cache->memory_limits.max_bytes > 0;
+  store_set_limits(cache->shared->memory, cache->memory_limits);
+}
+
+static Cache *open_cache(Generation *generation, const SharedKind *kind, Slice name, CacheLimits memory_limits) {
+  SharedCache *shared = CONTAINER_OF(generation_share(generation, kind, name), SharedCache, shared);
+  Cache *cache = ARENA_NEW(&generation->arena, Cache);
+  *cache =
+      (Cache){.generation = generation, .shared = shared, .backend = shared->memory, .memory_limits = memory_limits};
+  generation_on_commit(generation, commit, cache);
+  return cache;
+}
+
+Cache *cache_open_memory(Generation *generation, Slice name, CacheLimits limits) {
+  return open_cache(generation, &NAMED_CACHE, name, limits);
+}
+
+Cache *cache_open_private(Generation *generation, Slice name, CacheLimits limits) {
+  return open_cache(generation, &PRIVATE_CACHE, name, limits);
+}
+
+Path cache_trace_path(CachePartition partition, Digest *steps) {
+  Hasher hasher;
+  hasher_begin(&hasher);
+  steps[0] = EMPTY_PARTITION;
+  for (size_t i = 0; i < partition.count; i++) {
+    hasher_add(&hasher, partition.values[i]);
+    Hasher so_far = hasher;
+    steps[i + 1] = hasher_end(&so_far);
+  }
+  return (Path){steps, partition.count + 1};
+}
+
+Result *cache_peek(Cache *cache, const Digest *key) {
+  Backend *backend = cache->backend;
+  return backend->kind->peek ? backend->kind->peek(backend, key) : NULL;
+}
+
+Result *cache_invalidate(Cache *cache, CachePartition prefix, Pending *pending) {
+  Digest *steps = memory_alloc((prefix.count + 1) * sizeof *steps);
+  Result *result = cache->backend->kind->invalidate(cache->backend, cache_trace_path(prefix, steps), pending);
+  free(steps);
+  return result;
+}
+
+Result *cache_entries(Cache *cache, Pending *pending) {
+  return cache->backend->kind->count(cache->backend, pending);
+}
+
+static Slot own_slot(const Digest *key) {
+  return (Slot){.key = *key, .path = {&EMPTY_PARTITION, 1}, .answer_by = NANOS_FOREVER};
+}
+
+Result *cache_get(Cache *cache, const Digest *key, Pending *pending) {
+  Slot slot = own_slot(key);
+  return cache->backend->kind->lookup(cache->backend, &slot, pending);
+}
+
+Result *cache_set(Cache *cache, const Digest *key, Slice json, Nanos ttl, Pending *pending) {
+  Slot slot = own_slot(key);
+  Result *value = result_of_json(json);
+  Result *result = cache->backend->kind->store(cache->backend, &slot, value, (Lifetime){ttl, ttl}, pending);
+  result_release(value);
+  return result;
+}
+
+Result *cache_delete(Cache *cache, const Digest *key, Pending *pending) {
+  Slot slot = own_slot(key);
+  return cache->backend->kind->remove(cache->backend, &slot, pending);
+}

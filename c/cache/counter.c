@@ -1,0 +1,208 @@
+// The process keeps a Board for each cap and each limit: two tables of tallies under one lock. The limits themselves
+// belong to a generation, so a reload changes them without touching a count.
+#include "cache/counter.h"
+
+#include "base/memory.h"
+#include "cache/internal.h"
+#include "cache/lock.h"
+#include "cache/tally.h"
+
+#include <stdlib.h>
+
+enum {
+  SWEEP_PER_CALL = 4, // more than a call can add, so that what has expired drains away
+  RATE_KEYS = 500000  // in each of a limit's two tables
+};
+
+typedef struct Board {
+  Shared shared;
+  const Clock *clock;
+  uint64_t salt[2];
+  pthread_mutex_t lock;
+  union {
+    struct {
+      Tallies sessions; // attempts, and the time of the last
+      Tallies owners;   // how many sessions each holds
+    };
+    struct {
+      Tallies counting; // calls, and the start of their window
+      Tallies spent;    // the same for keys with no call left, which no flood of other keys can push out
+    };
+  };
+} Board;
+
+struct SessionCap {
+  Board *board;
+  SessionCapLimits limits;
+};
+
+struct RateLimit {
+  Board *board;
+  uint32_t rate;
+  Nanos per;
+};
+
+static Shared *create_board(Process *process) {
+  Board *board = memory_zeroed(sizeof *board);
+  board->clock = &process->clock;
+  arc4random_buf(board->salt, sizeof board->salt);
+  lock_init(&board->lock);
+  return &board->shared;
+}
+
+static void destroy_board(Shared *shared) {
+  Board *board = CONTAINER_OF(shared, Board, shared);
+  tallies_free(&board->sessions);
+  tallies_free(&board->owners);
+  pthread_mutex_destroy(&board->lock);
+  free(board);
+}
+
+static const SharedKind SESSION_CAP = {"session cap", create_board, destroy_board, NULL};
+static const SharedKind RATE_LIMIT = {"rate limit", create_board, destroy_board, NULL};
+
+static TallyKey tally_key(const Board *board, Slice first, Slice second) {
+  Hasher hasher;
+  hasher_begin(&hasher);
+  hasher_add(&hasher, (Slice){(const char *)board->salt, sizeof board->salt});
+  hasher_add(&hasher, first);
+  hasher_add(&hasher, second);
+  Digest digest = hasher_end(&hasher);
+  TallyKey key;
+  memcpy(&key, digest.bytes, sizeof key);
+  return key;
+}
+
+static Tally *oldest_up_to(const Tallies *tallies, Nanos moment) {
+  Tally *oldest = tallies_oldest(tallies);
+  return oldest && oldest->at <= moment ? oldest : NULL;
+}
+
+SessionCap *session_cap_open(Generation *generation, Slice name, SessionCapLimits limits, Cache *store) {
+  (void)store;
+  SessionCap *cap = ARENA_NEW(&generation->arena, SessionCap);
+  *cap = (SessionCap){CONTAINER_OF(generation_share(generation, &SESSION_CAP, name), Board, shared), limits};
+  return cap;
+}
+
+static bool end_idle_session(SessionCap *cap, Nanos now) {
+  Board *board = cap->board;
+  Tally *session = oldest_up_to(&board->sessions, now - cap->limits.idle);
+  if (!session)
+    return false;
+  if (session->owner && --board->owners.all[session->owner].count == 0)
+    tallies_remove(&board->owners, &board->owners.all[session->owner]);
+  tallies_remove(&board->sessions, session);
+  return true;
+}
+
+static bool has_room(const SessionCap *cap, const TallyKey *owner_key) {
+  const Tally *owner = owner_key ? tallies_find(&cap->board->owners, *owner_key) : NULL;
+  return cap->board->sessions.count < cap->limits.max_sessions &&
+         (!owner || owner->count < cap->limits.max_sessions_per_owner);
+}
+
+// NULL if there is no room.
+static Tally *begin_session(SessionCap *cap, const TallyKey *owner_key, TallyKey key, Nanos now) {
+  Board *board = cap->board;
+  while (!has_room(cap, owner_key))
+    if (!end_idle_session(cap, now))
+      return NULL;
+  Tally *session = tallies_add(&board->sessions, key);
+  if (owner_key) {
+    Tally *owner = tallies_find(&board->owners, *owner_key);
+    if (!owner)
+      owner = tallies_add(&board->owners, *owner_key);
+    owner->count++;
+    session->owner = tallies_number(&board->owners, owner);
+  }
+  return session;
+}
+
+static SessionVerdict count_attempt(SessionCap *cap, const TallyKey *owner_key, TallyKey key) {
+  Board *board = cap->board;
+  Nanos now = clock_now(board->clock);
+  for (int i = 0; i < SWEEP_PER_CALL; i++)
+    end_idle_session(cap, now);
+  Tally *session = tallies_find(&board->sessions, key);
+  if (!session && !(session = begin_session(cap, owner_key, key, now)))
+    return SESSION_NO_ROOM;
+  if (session->at <= now - cap->limits.idle) // it has ended, but the sweep has not come to it
+    session->count = 0;
+  session->at = now;
+  tallies_touch(&board->sessions, session);
+  if (session->count >= cap->limits.max_calls)
+    return SESSION_SPENT;
+  session->count++;
+  return SESSION_ADMITTED;
+}
+
+Result *session_cap_admit(SessionCap *cap, Slice owner, Slice session, Pending *pending) {
+  (void)pending;
+  Board *board = cap->board;
+  bool owned = owner.data && cap->limits.max_sessions_per_owner > 0;
+  TallyKey owner_key = owned ? tally_key(board, owner, SLICE_NONE) : (TallyKey){{0}};
+  TallyKey key = tally_key(board, owner, session);
+  pthread_mutex_lock(&board->lock);
+  SessionVerdict verdict = count_attempt(cap, owned ? &owner_key : NULL, key);
+  pthread_mutex_unlock(&board->lock);
+  return result_of_integer(verdict);
+}
+
+RateLimit *rate_limit_open(Generation *generation, Slice name, uint32_t rate, Nanos per, Cache *store) {
+  (void)store;
+  RateLimit *limit = ARENA_NEW(&generation->arena, RateLimit);
+  *limit = (RateLimit){CONTAINER_OF(generation_share(generation, &RATE_LIMIT, name), Board, shared), rate, per};
+  return limit;
+}
+
+// Windows that began at or before `ended` are over.
+static Tally *find_window(Tallies *windows, TallyKey key, Nanos ended) {
+  Tally *window;
+  for (int i = 0; i < SWEEP_PER_CALL && (window = oldest_up_to(windows, ended)); i++)
+    tallies_remove(windows, window);
+  window = tallies_find(windows, key);
+  if (!window || window->at > ended)
+    return window;
+  tallies_remove(windows, window);
+  return NULL;
+}
+
+// A full table forgets its oldest count, rather than refuse a key for what others did.
+static Tally *begin_window(Tallies *counting, TallyKey key, Nanos now) {
+  if (counting->count >= RATE_KEYS)
+    tallies_remove(counting, tallies_oldest(counting));
+  Tally *window = tallies_add(counting, key);
+  window->at = now;
+  return window;
+}
+
+// Returns the time until a call would be admitted: 0 if this one is.
+static Nanos count_call(RateLimit *limit, TallyKey key) {
+  Board *board = limit->board;
+  Nanos now = clock_now(board->clock);
+  Nanos ended = now - limit->per;
+  Tally *spent = find_window(&board->spent, key, ended);
+  Tally *window = spent ? spent : find_window(&board->counting, key, ended);
+  if (!window)
+    window = begin_window(&board->counting, key, now);
+
+  Nanos wait = window->count < limit->rate ? 0 : window->at - ended;
+  window->count += wait == 0;
+  if (!spent && window->count >= limit->rate && board->spent.count < RATE_KEYS) {
+    spent = tallies_add(&board->spent, key);
+    spent->at = window->at;
+    spent->count = window->count;
+    tallies_remove(&board->counting, window);
+  }
+  return wait;
+}
+
+Result *rate_limit_admit(RateLimit *limit, Slice key, Pending *pending) {
+  (void)pending;
+  TallyKey salted = tally_key(limit->board, key, SLICE_NONE);
+  pthread_mutex_lock(&limit->board->lock);
+  Nanos wait = count_call(limit, salted);
+  pthread_mutex_unlock(&limit->board->lock);
+  return result_of_integer((wait + NANOS_MILLISECOND - 1) / NANOS_MILLISECOND);
+}

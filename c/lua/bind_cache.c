@@ -1,0 +1,105 @@
+// core.cache: opens caches, and runs a handler's operations on them.
+#include "lua/bind.h"
+
+#include "lua/task.h"
+#include "lua/value.h"
+#include "json/json.h"
+
+static CacheLimits read_limits(lua_State *L) {
+  return (CacheLimits){bind_get_size(L, 1, "maxBytes"), bind_get_size(L, 1, "maxEntries")};
+}
+
+// { name, maxBytes, maxEntries, private }
+static int open_cache(lua_State *L) {
+  Generation *generation = &bind_gateway(L)->generation;
+  Slice name = bind_get_slice(L, 1, "name");
+  CacheLimits limits = read_limits(L);
+  bind_push_handle(L, "Cache",
+                   bind_get_boolean(L, 1, "private") ? cache_open_private(generation, name, limits)
+                                                     : cache_open_memory(generation, name, limits));
+  return 1;
+}
+
+// The text that a string, number or boolean has in a partition; nil for anything else.
+static int scalar_text(lua_State *L) {
+  ARENA_ON_STACK(arena, 512);
+  Result *failure = NULL;
+  Slice text = json_scalar_text(&arena, value_read(L, 1, &arena, FAILURE_INPUT, &failure));
+  if (text.data)
+    bind_push_slice(L, text);
+  else
+    lua_pushnil(L);
+  result_release(failure);
+  arena_free(&arena);
+  return 1;
+}
+
+// (cache, text, ...)
+static int invalidate(lua_State *L) {
+  Cache *cache = bind_check_handle(L, 1, "Cache");
+  size_t count = (size_t)lua_gettop(L) - 1;
+  Slice *values = lua_newuserdata(L, count * sizeof *values);
+  for (size_t i = 0; i < count; i++)
+    values[i] = bind_check_slice(L, (int)i + 2);
+  Wait wait = task_wait(L, bind_gateway(L));
+  return task_await(L, wait, cache_invalidate(cache, (CachePartition){values, count}, wait.pending), task_push_value,
+                    NULL);
+}
+
+static int entries(lua_State *L) {
+  Cache *cache = bind_check_handle(L, 1, "Cache");
+  Wait wait = task_wait(L, bind_gateway(L));
+  return task_await(L, wait, cache_entries(cache, wait.pending), task_push_value, NULL);
+}
+
+// A call's key has more than one part, so no handler's key can equal it.
+static Digest read_key(lua_State *L) {
+  return digest_of(bind_check_slice(L, 2));
+}
+
+static int push_boolean(lua_State *L, const Result *result, const void *context) {
+  if (result->failure)
+    return task_push_value(L, result, context);
+  lua_pushboolean(L, result_integer(result) != 0);
+  return 1;
+}
+
+static int get(lua_State *L) {
+  Cache *cache = bind_check_handle(L, 1, "Cache");
+  Digest key = read_key(L);
+  Wait wait = task_wait(L, bind_gateway(L));
+  return task_await(L, wait, cache_get(cache, &key, wait.pending), task_push_value, NULL);
+}
+
+// (cache, key, value, seconds)
+static int set(lua_State *L) {
+  Cache *cache = bind_check_handle(L, 1, "Cache");
+  Digest key = read_key(L);
+  Nanos ttl = nanos_from_seconds(luaL_checknumber(L, 4));
+  Wait wait = task_wait(L, bind_gateway(L));
+  Buffer json = {0};
+  Result *result = value_encode(L, 3, &json, FAILURE_INPUT);
+  if (!result)
+    result = cache_set(cache, &key, buffer_slice(&json), ttl, wait.pending);
+  buffer_free(&json);
+  return task_await(L, wait, result, push_boolean, NULL);
+}
+
+static int delete_value(lua_State *L) {
+  Cache *cache = bind_check_handle(L, 1, "Cache");
+  Digest key = read_key(L);
+  Wait wait = task_wait(L, bind_gateway(L));
+  return task_await(L, wait, cache_delete(cache, &key, wait.pending), push_boolean, NULL);
+}
+
+void bind_cache(lua_State *L, Gateway *gateway) {
+  static const luaL_Reg functions[] = {{"open", open_cache},
+                                       {"scalar_text", scalar_text},
+                                       {"invalidate", invalidate},
+                                       {"entries", entries},
+                                       {"get", get},
+                                       {"set", set},
+                                       {"delete", delete_value},
+                                       {NULL, NULL}};
+  bind_functions(L, gateway, functions);
+}
