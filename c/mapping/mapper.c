@@ -260,8 +260,8 @@ static void find_headers(const Run *run) {
 static void report(const Run *run) {
   for (size_t i = 0; i < run->mapper->count; i++) {
     const Mapping *mapping = &run->mapper->mappings[i];
-    bool failed = mapping == *run->failed || (!mapping->optional && json_is_absent(run->found[i]));
-    PlanStep step = {mapping->source, mapping->from_header, mapping->output, run->found[i], failed};
+    PlanStep step = {mapping->source, mapping->from_header, mapping->output, run->found[i], false};
+    step.failed = (!mapping->optional && json_is_absent(step.value)) || mapping == *run->failed;
     run->reply->observer->step(run->reply->observer, &step);
   }
 }

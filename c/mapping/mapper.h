@@ -5,8 +5,8 @@
 
 typedef struct Mapper Mapper;
 
-// `mappings` is a checked list of { path | header, output, optional, each }, whose outputs fit `type`.
-const Mapper *mapper_compile(Arena *arena, const JsonNode *mappings, const Type *type);
+// `described` is a checked list of { path | header, output, optional, each }, whose outputs fit `type`.
+const Mapper *mapper_compile(Arena *arena, const JsonNode *described, const Type *type);
 
 // Whether any mapping has a `path`.
 bool mapper_reads_document(const Mapper *mapper);

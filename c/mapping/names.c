@@ -64,11 +64,11 @@ const JsonNode *names_collect(const Names *names, const JsonNode *object, const 
 
 void node_slots_open(NodeSlots *slots, size_t count) {
   enum { USUAL = 8 };
-  size_t size = count * sizeof slots->few[0];
+  size_t size = count * sizeof(void *);
   slots->values = count > COUNT_OF(slots->few) ? (const JsonNode **)memory_alloc(size) : slots->few;
   // A size known here compiles to a few stores.
   if (count <= USUAL)
-    memset((void *)slots->few, 0, USUAL * sizeof slots->few[0]);
+    memset((void *)slots->few, 0, USUAL * sizeof(void *));
   else
     memset((void *)slots->values, 0, size);
 }

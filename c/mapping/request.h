@@ -1,9 +1,50 @@
 // The half of a plan that turns an input into a request.
+//
+// Each mapping has a slot, and so has the credential, last of all. A call fills the slots (request_values.c), and only
+// if it misses the cache are they written out (request_build.c).
 #pragma once
 
+#include "mapping/paths.h"
 #include "mapping/plan.h"
 
-typedef struct RequestPlan RequestPlan;
+typedef enum Target { TARGET_HEADER, TARGET_QUERY, TARGET_PATH, TARGET_BODY, TARGET_FORM, TARGET_ARGUMENT } Target;
+
+// As a declaration writes them.
+extern const char *const REQUEST_TARGETS[];
+
+typedef struct Slot {
+  Target target;
+  Slice name;
+  Slice input;              // the selector's text; absent for a constant and for the credential
+  const JsonNode *constant; // or NULL
+} Slot;
+
+// Fixed text, then a placeholder's value unless it is the last piece.
+typedef struct UrlPiece {
+  Slice text;
+  size_t slot;
+} UrlPiece;
+
+typedef enum BodyKind { BODY_NONE, BODY_JSON, BODY_FORM, BODY_ARGUMENTS } BodyKind;
+
+typedef struct RequestPlan {
+  const Slot *slots;
+  size_t mapping_count;
+  size_t slot_count;
+  PathTree inputs;
+  const UrlPiece *url;
+  size_t placeholder_count;
+  Slice query_start; // what goes between the declared URL and the first added pair
+  Fields fixed_headers;
+  BodyKind body_kind;
+  PathTree body;
+} RequestPlan;
+
+struct PlanValues {
+  const RequestPlan *plan;
+  const JsonNode **values; // NULL where absent
+  Slice *texts;            // of the scalars
+};
 
 const RequestPlan *request_plan_compile(Arena *arena, const JsonNode *declaration);
 // As plan_select.

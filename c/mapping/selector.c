@@ -65,7 +65,7 @@ bool selector_parse_pointer(Arena *arena, Slice text, Selector *selector) {
     return false;
   SelectorStep *steps = ARENA_ARRAY(arena, SelectorStep, pointer.count);
   for (size_t i = 0; i < pointer.count; i++)
-    steps[i] = (SelectorStep){pointer.steps[i].data ? pointer.steps[i] : SLICE(""), parse_index(pointer.steps[i])};
+    steps[i] = (SelectorStep){pointer.steps[i], parse_index(pointer.steps[i])};
   *selector = (Selector){pointer.text, steps, pointer.count};
   return true;
 }

@@ -47,20 +47,39 @@ function binding.parse_source(source, path)
   return { from = from, name = name, steps = types.steps(name, path) }
 end
 
----@param given any
----@param info mg.TypeInfo
 ---@param options mg.BindingOptions
----@param placeholders table<string, boolean>
+---@return table<string, boolean>
+local function placeholders_of(options)
+  local names = {}
+  for _, name in ipairs(options.placeholders or {}) do
+    names[name] = true
+  end
+  return names
+end
+
+--- Raises if no request here could supply the source.
+---@param source mg.ParsedSource
+---@param options mg.BindingOptions
 ---@param path string
----@return mg.ParsedSource
-local function bound_source(given, info, options, placeholders, path)
-  local source = binding.parse_source(given, path)
-  if source.from == "value" then
-    source.value = types.conform(info, source.value, mistake.join(path, "value"))
-  elseif source.from == "path" and not placeholders[source.name] then
+function binding.check_source(source, options, path)
+  local placeholders = placeholders_of(options)
+  if source.from == "path" and not placeholders[source.name] then
     mistake.raise(path, "the path has no placeholder {%s}; %s", source.name, mistake.suggest(source.name, placeholders))
   elseif source.from == "auth" and not options.identified then
     mistake.raise(path, "needs an identity, but nobody is identified here; add `auth`, or use another source")
+  end
+end
+
+---@param given any
+---@param info mg.TypeInfo
+---@param options mg.BindingOptions
+---@param path string
+---@return mg.ParsedSource
+local function bound_source(given, info, options, path)
+  local source = binding.parse_source(given, path)
+  binding.check_source(source, options, path)
+  if source.from == "value" then
+    source.value = types.conform(info, source.value, mistake.join(path, "value"))
   elseif source.from == "body" and options.tool then
     mistake.raise(path, "a tool has arguments and no body; leave the input out of bind to make it an argument")
   elseif source.from == "ip" and (info.item or info).kind ~= "string" and (info.item or info).kind ~= "any" then
@@ -103,17 +122,14 @@ end
 ---@param path string the key path of `bind`
 ---@return { binder: userdata, sources: table<string, mg.ParsedSource> }
 function binding.compile(callable, bind, options, path)
-  local fields, sources, placeholders = callable.input.fields or {}, {}, {}
-  for _, name in ipairs(options.placeholders or {}) do
-    placeholders[name] = true
-  end
+  local fields, sources, placeholders = callable.input.fields or {}, {}, placeholders_of(options)
   bind = shape.optional(shape.map(shape.any), {})(bind, path)
   for _, name in ipairs(shape.sorted_keys(bind)) do
     local at = mistake.join(path, name)
     if not fields[name] then
       mistake.raise(at, "is not an input of the call; %s", mistake.suggest(name, fields))
     end
-    sources[name] = bound_source(bind[name], fields[name], options, placeholders, at)
+    sources[name] = bound_source(bind[name], fields[name], options, at)
   end
   for _, name in ipairs(shape.sorted_keys(fields)) do
     if not sources[name] and callable.explicit and callable.explicit[name] then

@@ -209,7 +209,10 @@ end
 ---@return userdata
 function types.compile_as(description, c_type, path)
   local handle, err = core.mapping.compile(description, c_type)
-  return handle or mistake.raise(path or "", "%s", err.message)
+  if err then
+    mistake.raise(path or "", "%s", err.message)
+  end
+  return handle
 end
 
 ---@param info mg.TypeInfo

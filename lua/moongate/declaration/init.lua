@@ -42,7 +42,7 @@ local types = require "moongate.types"
 ---@field client mg.CheckedClient
 ---@field request mg.CheckedRequestMapping[]
 ---@field credential? mg.CheckedCredential
----@field response { source: string, mappings: mg.ResponseMapping[], accept: integer[], errors: table, validity: table? }
+---@field response mg.CheckedResponse
 ---@field cache? mg.CheckedCacheUse
 ---@field retry? { attempts: integer, backoff: number }
 ---@field breaker? { failures: integer, cooldown: number }

@@ -27,6 +27,13 @@ local types = require "moongate.types"
 ---@field errors? table<string, mg.ResponseMapping[]> For a status, maps its body into `err.data`.
 ---@field validity? mg.Validity
 
+---@class mg.CheckedResponse
+---@field source string
+---@field mappings mg.ResponseMapping[]
+---@field accept integer[]
+---@field errors table<string, mg.ResponseMapping[]>
+---@field validity? { path: string, format: string, optional: boolean, margin: number }
+
 local response = {}
 
 local MAX_INDEX = 9999

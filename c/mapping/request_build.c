@@ -1,0 +1,136 @@
+// Writes a call's values out as a URL, headers and a body.
+#include "mapping/request.h"
+
+#include "base/text.h"
+#include "mapping/output.h"
+
+typedef struct Builder {
+  const RequestPlan *plan;
+  const PlanValues *values;
+  Slice secret;
+  Arena *arena;
+  Buffer text;
+} Builder;
+
+static Slice text_of_slot(const Builder *builder, size_t slot) {
+  return slot < builder->plan->mapping_count ? builder->values->texts[slot] : builder->secret;
+}
+
+static const JsonNode *value_of_slot(const Builder *builder, size_t slot) {
+  return slot < builder->plan->mapping_count ? builder->values->values[slot] : NULL;
+}
+
+// Moves what has been written into the arena.
+static Slice take_text(Builder *builder) {
+  Slice text = arena_copy(builder->arena, buffer_slice(&builder->text));
+  builder->text.length = 0;
+  return text;
+}
+
+static void write_pair(Buffer *out, Slice *separator, Slice name, Slice value) {
+  if (!value.data)
+    return;
+  buffer_append(out, *separator);
+  *separator = SLICE("&");
+  text_append_percent(out, name);
+  buffer_append_char(out, '=');
+  text_append_percent(out, value);
+}
+
+static void write_pairs(Builder *builder, Target target, Slice separator) {
+  for (size_t i = 0; i < builder->plan->slot_count; i++) {
+    const Slot *slot = &builder->plan->slots[i];
+    const JsonNode *value = value_of_slot(builder, i);
+    if (slot->target != target)
+      continue;
+    if (!json_is(value, JSON_KIND_ARRAY)) {
+      write_pair(&builder->text, &separator, slot->name, text_of_slot(builder, i));
+      continue;
+    }
+    JSON_EACH_ITEM(item, value)
+      write_pair(&builder->text, &separator, slot->name, json_scalar_text(builder->arena, item));
+  }
+}
+
+static Slice build_url(Builder *builder) {
+  const RequestPlan *plan = builder->plan;
+  for (size_t i = 0; i < plan->placeholder_count; i++) {
+    buffer_append(&builder->text, plan->url[i].text);
+    text_append_percent(&builder->text, text_of_slot(builder, plan->url[i].slot));
+  }
+  buffer_append(&builder->text, plan->url[plan->placeholder_count].text);
+  write_pairs(builder, TARGET_QUERY, plan->query_start);
+  return take_text(builder);
+}
+
+// False if no value lies at or below this place, which the caller then takes back.
+static bool write_body(Builder *builder, const PathTree *place) {
+  Buffer *out = &builder->text;
+  if (place->end_count > 0) {
+    const JsonNode *value = value_of_slot(builder, place->ends[0].slot);
+    Slice secret = text_of_slot(builder, place->ends[0].slot);
+    if (value)
+      json_write(out, value);
+    else if (secret.data)
+      text_append_quoted(out, secret);
+    return value || secret.data;
+  }
+  buffer_append_char(out, '{');
+  size_t start = out->length;
+  for (size_t i = 0; i < place->child_count; i++) {
+    size_t before = out->length;
+    text_append_quoted(out, place->children[i].step.name);
+    buffer_append_char(out, ':');
+    if (write_body(builder, &place->children[i]))
+      buffer_append_char(out, ',');
+    else
+      out->length = before;
+  }
+  bool filled = out->length > start;
+  output_close(out, '}');
+  return filled;
+}
+
+static Slice build_body(Builder *builder) {
+  if (builder->plan->body_kind == BODY_NONE)
+    return SLICE_NONE;
+  if (builder->plan->body_kind == BODY_FORM) {
+    write_pairs(builder, TARGET_FORM, SLICE(""));
+    return take_text(builder);
+  }
+  write_body(builder, &builder->plan->body);
+  return builder->text.length > 0 ? take_text(builder) : SLICE_NONE;
+}
+
+static size_t add_default(Field *headers, size_t count, Slice name, Slice value) {
+  if (!fields_find((Fields){headers, count}, name).data)
+    headers[count++] = (Field){name, value};
+  return count;
+}
+
+static Fields build_headers(const Builder *builder, bool has_body) {
+  const RequestPlan *plan = builder->plan;
+  size_t count = plan->fixed_headers.count;
+  Field *headers = arena_alloc(builder->arena, (count + plan->slot_count + 2) * sizeof *headers);
+  memcpy(headers, plan->fixed_headers.items, count * sizeof *headers);
+  for (size_t i = 0; i < plan->slot_count; i++)
+    if (plan->slots[i].target == TARGET_HEADER && text_of_slot(builder, i).data)
+      headers[count++] = (Field){plan->slots[i].name, arena_copy(builder->arena, text_of_slot(builder, i))};
+  if (plan->body_kind == BODY_ARGUMENTS)
+    return (Fields){headers, count};
+  count = add_default(headers, count, SLICE("Accept"), SLICE("application/json"));
+  if (has_body)
+    count = add_default(headers, count, SLICE("Content-Type"),
+                        plan->body_kind == BODY_FORM ? SLICE("application/x-www-form-urlencoded")
+                                                     : SLICE("application/json"));
+  return (Fields){headers, count};
+}
+
+PlanRequest plan_build_request(const PlanValues *values, Slice secret, Arena *arena) {
+  Builder builder = {.plan = values->plan, .values = values, .secret = secret, .arena = arena};
+  PlanRequest request = {.url = build_url(&builder), .fixed_headers = values->plan->fixed_headers.count};
+  request.body = build_body(&builder);
+  request.headers = build_headers(&builder, request.body.data != NULL);
+  buffer_free(&builder.text);
+  return request;
+}
