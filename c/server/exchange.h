@@ -1,10 +1,12 @@
 // One whole request and its reply. A connection makes it, or moongate.testing does; a Site answers it.
 //
-// It stays valid, even after the client has left, until exchange_reply or exchange_end. It must not be used after those.
+// It stays valid, even after the client has left, until exchange_reply or exchange_end. It must not be used after
+// those.
 #pragma once
 
-#include "json/json.h"
+#include "base/generation.h"
 #include "remote/call.h"
+#include "json/json.h"
 
 typedef struct Exchange Exchange;
 typedef struct Route Route;
@@ -19,8 +21,22 @@ typedef struct ExchangeSink {
   // False asks for a pause until `on_writable`; the bytes are taken all the same.
   bool (*write)(Exchange *exchange, Slice bytes);
   // The exchange is the sink's again. Unless `complete`, the client is shown that the reply was cut short.
+  // For a client that has left, it may come with no `begin`.
   void (*end)(Exchange *exchange, bool complete);
 } ExchangeSink;
+
+// The site's own record of an exchange.
+typedef struct ExchangeProgress {
+  Nanos started;
+  bool *answered; // set while the route's `serve` runs; after that, the exchange has `work` and `deadline`
+  GenerationWork work;
+  Timer deadline;
+  size_t site_headers; // how much of `reply_headers` the site wrote
+  const JsonNode *json;
+  bool streaming;
+  int status;
+  size_t bytes;
+} ExchangeProgress;
 
 struct Exchange {
   // Set by its maker; the rest starts zeroed.
@@ -29,8 +45,9 @@ struct Exchange {
   Slice path;  // as sent
   Slice query; // as sent, without the '?'; absent if there is none
   Fields headers;
-  Slice body; // padded
-  Slice ip;   // the peer's, until the site applies trustedProxies
+  Slice body;  // padded
+  Slice ip;    // the peer's, until the site applies trustedProxies
+  bool secure; // it came over TLS
   Arena arena;
   Buffer *reply_headers; // "Name: value\r\n" lines, empty at first
 
@@ -38,17 +55,21 @@ struct Exchange {
   Site *site;
   const Route *route;
   Fields params; // decoded
+  Slice rest;    // what a {name...}, which is the last of the params, matched, as sent; absent if the route has none
+  bool proxied;  // the peer is one of the trustedProxies
   CallTrace trace;
   Call call;
   // What the route awaits. The site cancels it at the deadline, and when the client of a GET or HEAD leaves.
   Pending pending;
   void (*on_writable)(Exchange *exchange); // set by a route that streams
+  ExchangeProgress progress;
 };
 
 // The body as JSON, parsed once. Otherwise returns NULL and sets `*failure` to a FAILURE_INPUT.
 const JsonNode *exchange_json(Exchange *exchange, Result **failure);
 
-// `name` is a token and `value` a header value.
+// `name` is a token and `value` a header value. Those that the server sets are ignored: Content-Length,
+// Transfer-Encoding, Connection, Date, X-Request-Id and, where there are `origins`, Access-Control-Allow-Origin.
 void exchange_add_header(Exchange *exchange, Slice name, Slice value);
 
 // `content_type` is absent if there is no body, or if a header already gives it.

@@ -23,7 +23,9 @@ struct ServerApp {
   void (*attach)(ServerApp *app, Loop *loop, Transport *transport);
   // On the worker's thread, when it will get no more requests. The app calls server_app_ended once its work is done.
   void (*retire)(ServerApp *app);
-  struct Worker *worker; // set by the server
+  // Set by the server.
+  struct Worker *worker;
+  STAILQ_ENTRY(ServerApp) entry;
 };
 
 // On the worker's thread; the app may be freed straight afterwards.
@@ -37,10 +39,11 @@ void server_tls_release(ServerTls *tls);
 // Starts a thread with a loop and a transport for each app. NULL on failure, with the reason in `problem`.
 Server *server_create(Process *process, Loop *main_loop, ServerApp *const *apps, size_t count, Buffer *problem);
 // Serves an app that is already attached to the main loop, on that loop, with no thread: for the admin listener.
+// Its apps' `attach` is never called, and their `retire` may be NULL.
 Server *server_create_inline(Process *process, Loop *main_loop, ServerApp *app);
 
-// Listens on "host:port" and takes `tls` over, which may be NULL. Appends the address that was bound (port 0 picks a free
-// one) to `out`, or on failure the reason.
+// Listens on "host:port" and takes `tls` over, which may be NULL. Appends the address that was bound (port 0 picks a
+// free one) to `out`, or on failure the reason.
 bool server_listen(Server *server, Slice address, ServerTls *tls, Buffer *out);
 // New connections to the listener with that index use `tls`, which is taken over.
 void server_replace_tls(Server *server, size_t listener, ServerTls *tls);
@@ -53,7 +56,8 @@ void server_mark_stuck(Server *server, size_t worker, bool stuck);
 size_t server_connections(const Server *server);
 
 // Stops accepting, closes idle connections, lets each request that has begun finish, retires the apps, and calls `done`
-// when all that is over or at `deadline`, whichever comes first. `clean` is false if a worker did not stop.
+// when all that is over. At `deadline` the requests that remain get a 503; if a worker has still not stopped a moment
+// later, `clean` is false. `done` may call server_destroy.
 void server_drain(Server *server, Nanos deadline, void (*done)(void *argument, bool clean), void *argument);
 // After a clean drain: joins the threads and frees everything.
 void server_destroy(Server *server);

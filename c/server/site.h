@@ -25,6 +25,7 @@ typedef struct SiteSettings {
   size_t trusted_proxy_count;
 } SiteSettings;
 
+// It lives as long as `services->generation`.
 Site *site_create(const CallServices *services);
 // Copies the settings.
 void site_configure(Site *site, const SiteSettings *settings);
@@ -37,5 +38,7 @@ const Route *site_add(Site *site, Route *route);
 void site_serve(Site *site, Exchange *exchange);
 // Answers a request that could not be read with `failure`, which is released.
 void site_refuse(Site *site, Exchange *exchange, Result *failure);
-// The client of an unanswered exchange has gone.
+// Stops the route of an unanswered exchange, and answers 503 or cuts its stream short.
+void site_abort(Exchange *exchange);
+// The client of an unanswered exchange has gone. It may be said more than once.
 void site_client_left(Exchange *exchange);

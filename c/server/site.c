@@ -1,0 +1,270 @@
+// An exchange goes from site_serve to its route, and comes back through exchange_reply, exchange_fail or exchange_end.
+// Most come back before the route's `serve` returns. Only the others pin the generation and get a timer.
+#include "server/site.h"
+
+#include "base/memory.h"
+#include "server/access_log.h"
+#include "server/cors.h"
+#include "server/network.h"
+#include "server/problem.h"
+#include "server/router.h"
+#include "server/status.h"
+#include "server/trace.h"
+#include "server/writer.h"
+
+// What the access log says of a request whose client left before the reply, as in nginx.
+enum { STATUS_CLIENT_LEFT = 499 };
+
+struct Site {
+  const CallServices *services;
+  Generation *generation;
+  Router router;
+  Meter *unmatched;
+  TraceIds ids;
+  Origins origins;
+  Networks trusted_proxies;
+  bool access_log;
+  Buffer log_line;
+};
+
+static void free_site(void *site) {
+  buffer_free(&((Site *)site)->log_line);
+}
+
+Site *site_create(const CallServices *services) {
+  Generation *generation = services->generation;
+  Site *site = ARENA_NEW(&generation->arena, Site);
+  site->services = services;
+  site->generation = generation;
+  site->unmatched = meter_open(generation, METER_ROUTE, SLICE("unmatched"));
+  trace_ids_init(&site->ids);
+  generation_on_end(generation, free_site, site);
+  return site;
+}
+
+void site_configure(Site *site, const SiteSettings *settings) {
+  Arena *arena = &site->generation->arena;
+  site->access_log = settings->access_log;
+  site->origins = (Origins){ARENA_ARRAY(arena, Slice, settings->origin_count), settings->origin_count};
+  for (size_t i = 0; i < settings->origin_count; i++)
+    site->origins.items[i] = arena_copy(arena, settings->origins[i]);
+  size_t count = settings->trusted_proxy_count;
+  site->trusted_proxies = (Networks){ARENA_ARRAY(arena, Network, count), count};
+  for (size_t i = 0; i < count; i++)
+    network_parse(settings->trusted_proxies[i], &site->trusted_proxies.items[i]);
+}
+
+bool site_is_network(Slice text) {
+  return network_parse(text, &(Network){0});
+}
+
+const Route *site_add(Site *site, Route *route) {
+  Arena *arena = &site->generation->arena;
+  route->pattern = arena_printf(arena, "%.*s %.*s", SLICE_ARGS(route->method), SLICE_ARGS(route->path));
+  route->meter = meter_open(site->generation, METER_ROUTE, route->pattern);
+  return router_add(&site->router, arena, route);
+}
+
+// Accounts for the exchange and lets go of it, just before it returns to its sink.
+static void conclude(Exchange *exchange, FailureKind failure) {
+  Site *site = exchange->site;
+  Process *process = site->generation->process;
+  ExchangeProgress *progress = &exchange->progress;
+  Nanos elapsed = clock_now(&process->clock) - progress->started;
+  meter_record(exchange->route ? exchange->route->meter : site->unmatched, failure, elapsed);
+  if (site->access_log)
+    access_log_write(process, &site->log_line, exchange, failure, elapsed);
+  if (progress->answered) {
+    *progress->answered = true;
+  } else if (exchange->route) {
+    timer_stop(&progress->deadline);
+    generation_unpin(site->generation, &progress->work);
+  }
+}
+
+static void log_failure(const Exchange *exchange, const char *level, const Failure *failure) {
+  Process *process = exchange->site->generation->process;
+  log_event(process->errors, &process->clock,
+            &(LogEvent){.level = level,
+                        .message = failure->message,
+                        .request_id = slice_of(exchange->trace.request_id),
+                        .route = exchange->route ? exchange->route->pattern : SLICE_NONE,
+                        .kind = slice_of(failure_kind_name(failure->kind))});
+}
+
+static void send_reply(Exchange *exchange, int status, Slice content_type, Slice body, FailureKind failure) {
+  if (content_type.data)
+    writer_append_header(exchange->reply_headers, SLICE("Content-Type"), content_type);
+  exchange->progress.status = status;
+  if (status_allows_body(status) && !slice_equal(exchange->method, SLICE("HEAD")))
+    exchange->progress.bytes = body.length;
+  conclude(exchange, failure);
+  exchange->sink->reply(exchange, status, buffer_slice(exchange->reply_headers), body);
+}
+
+void exchange_fail(Exchange *exchange, Result *failure) {
+  const Failure *cause = failure->failure;
+  int status = problem_status(cause);
+  if (status >= 500 || !problem_tells_cause(cause))
+    log_failure(exchange, status >= 500 ? "error" : "warn", cause);
+  Buffer body = {0};
+  problem_write(&body, cause, slice_of(exchange->trace.request_id));
+  buffer_append(exchange->reply_headers, cause->headers);
+  send_reply(exchange, status, SLICE("application/problem+json"), buffer_slice(&body), cause->kind);
+  buffer_free(&body);
+  result_release(failure);
+}
+
+// The writer counts what a slow client leaves waiting. How much that will be is not known yet, so a large reply is
+// refused only when the room is already used up.
+static bool has_room_for_reply(const Site *site, Slice body) {
+  if (body.length <= WRITER_FULL_BYTES)
+    return true;
+  if (!process_take_bytes(site->generation->process, WRITER_FULL_BYTES))
+    return false;
+  process_return_bytes(site->generation->process, WRITER_FULL_BYTES);
+  return true;
+}
+
+void exchange_reply(Exchange *exchange, int status, Slice content_type, Slice body) {
+  if (has_room_for_reply(exchange->site, body)) {
+    send_reply(exchange, status, content_type, body, FAILURE_NONE);
+    return;
+  }
+  exchange->reply_headers->length = exchange->progress.site_headers;
+  exchange_fail(exchange, RESULT_FAIL(FAILURE_UNAVAILABLE, "no room for the reply within maxBufferedBytes"));
+}
+
+void exchange_begin(Exchange *exchange, int status, int64_t length) {
+  timer_stop(&exchange->progress.deadline);
+  exchange->progress.streaming = true;
+  exchange->progress.status = status;
+  exchange->sink->begin(exchange, status, buffer_slice(exchange->reply_headers), length);
+}
+
+bool exchange_write(Exchange *exchange, Slice bytes) {
+  exchange->progress.bytes += bytes.length;
+  return exchange->sink->write(exchange, bytes);
+}
+
+void exchange_end(Exchange *exchange, Result *failure) {
+  if (failure)
+    log_failure(exchange, "error", failure->failure);
+  conclude(exchange, failure ? result_kind(failure) : FAILURE_NONE);
+  exchange->sink->end(exchange, !failure);
+  result_release(failure);
+}
+
+void exchange_add_header(Exchange *exchange, Slice name, Slice value) {
+  if (writer_sets_header(name) || slice_equal_folded(name, SLICE("X-Request-Id")) ||
+      (exchange->site->origins.count > 0 && slice_equal_folded(name, SLICE("Access-Control-Allow-Origin"))))
+    return;
+  writer_append_header(exchange->reply_headers, name, value);
+}
+
+const JsonNode *exchange_json(Exchange *exchange, Result **failure) {
+  const char *problem = "it is empty";
+  if (!exchange->progress.json && exchange->body.length > 0)
+    exchange->progress.json = json_parse_padded(&exchange->arena, exchange->body, &problem);
+  if (!exchange->progress.json)
+    *failure = RESULT_FAIL(FAILURE_INPUT, "the request's body is not valid JSON: %s", problem);
+  return exchange->progress.json;
+}
+
+static void stop(Exchange *exchange, Result *failure) {
+  pending_cancel(&exchange->pending);
+  if (exchange->progress.streaming)
+    exchange_end(exchange, failure);
+  else
+    exchange_fail(exchange, failure);
+}
+
+void site_abort(Exchange *exchange) {
+  stop(exchange, RESULT_FAIL(FAILURE_UNAVAILABLE, "the request outlasted drainTimeout in a reload or a shutdown"));
+}
+
+static void on_generation_end(GenerationWork *work) {
+  site_abort(CONTAINER_OF(work, Exchange, progress.work));
+}
+
+static void on_deadline(Timer *timer) {
+  Exchange *exchange = CONTAINER_OF(timer, Exchange, progress.deadline);
+  double seconds = (double)(exchange->call.deadline - exchange->progress.started) / NANOS_SECOND;
+  stop(exchange, RESULT_FAIL(FAILURE_TIMEOUT, "the route's timeout of %gs ran out", seconds));
+}
+
+void site_client_left(Exchange *exchange) {
+  bool streaming = exchange->progress.streaming;
+  if (!streaming && !slice_equal(exchange->method, SLICE("GET")) && !slice_equal(exchange->method, SLICE("HEAD")))
+    return;
+  pending_cancel(&exchange->pending);
+  if (!streaming)
+    exchange->progress.status = STATUS_CLIENT_LEFT;
+  conclude(exchange, FAILURE_NONE);
+  exchange->sink->end(exchange, false);
+}
+
+// Returns whether the request names an origin that is allowed.
+static bool admit(Site *site, Exchange *exchange) {
+  exchange->site = site;
+  exchange->progress.started = clock_now(&site->generation->process->clock);
+  trace_begin(&exchange->trace, &site->ids, exchange->headers);
+  Slice client = network_find_client(site->trusted_proxies, exchange->ip, exchange->headers, &exchange->arena);
+  exchange->proxied = client.data != NULL;
+  if (exchange->proxied)
+    exchange->ip = client;
+  writer_append_header(exchange->reply_headers, SLICE("X-Request-Id"), slice_of(exchange->trace.request_id));
+  bool origin_allowed = cors_add_headers(site->origins, exchange);
+  exchange->progress.site_headers = exchange->reply_headers->length;
+  return origin_allowed;
+}
+
+void site_refuse(Site *site, Exchange *exchange, Result *failure) {
+  admit(site, exchange);
+  exchange_fail(exchange, failure);
+}
+
+static void refuse(Exchange *exchange, FailureKind kind, int status, const char *message) {
+  exchange_fail(exchange, result_of_failure(&(Failure){.kind = kind, .status = status, .message = slice_of(message)}));
+}
+
+static void answer_without_route(Site *site, Exchange *exchange) {
+  Slice methods = router_methods(&site->router, exchange);
+  if (!methods.data) {
+    refuse(exchange, FAILURE_ROUTE, 404, "no route has this path");
+  } else if (cors_is_preflight(site->origins, exchange)) {
+    cors_answer_preflight(exchange, methods);
+  } else {
+    exchange_add_header(exchange, SLICE("Allow"), methods);
+    refuse(exchange, FAILURE_ROUTE, 405, "this path has no route for this method; the Allow header lists those it has");
+  }
+}
+
+static void run_route(Site *site, Exchange *exchange) {
+  const Route *route = exchange->route;
+  ExchangeProgress *progress = &exchange->progress;
+  exchange->call.trace = &exchange->trace;
+  exchange->call.deadline = progress->started + (route->timeout ? route->timeout : site->services->timeout);
+  bool answered = false;
+  progress->answered = &answered;
+  route->serve(route, exchange);
+  if (answered)
+    return; // NOLINT(clang-analyzer-core.StackAddressEscape): the exchange is over, and may be gone
+  progress->answered = NULL;
+  generation_pin(site->generation, &progress->work, on_generation_end);
+  if (!progress->streaming)
+    timer_set(&progress->deadline, site->generation->loop, exchange->call.deadline, on_deadline);
+}
+
+void site_serve(Site *site, Exchange *exchange) {
+  bool origin_allowed = admit(site, exchange);
+  bool preflight = cors_is_preflight(site->origins, exchange);
+  if (preflight && !origin_allowed)
+    refuse(exchange, FAILURE_AUTH, 403, "this origin is not among the server's origins");
+  else if (!preflight && !router_match(&site->router, exchange))
+    refuse(exchange, FAILURE_REQUEST, 400, "the path has a malformed percent-escape; write a literal % as %25");
+  else if (exchange->route)
+    run_route(site, exchange);
+  else
+    answer_without_route(site, exchange);
+}

@@ -1,0 +1,142 @@
+#include "server/worker.h"
+
+#include "base/memory.h"
+#include "server/connection.h"
+
+#include <errno.h>
+
+static void report_stopped(LoopMessage *message) {
+  Crew *crew = CONTAINER_OF(message, Worker, stopped_message)->crew;
+  crew->on_stopped(crew);
+}
+
+void server_app_ended(ServerApp *app) {
+  Worker *worker = app->worker;
+  if (--worker->live_apps > 0)
+    return;
+  worker->stopped = true;
+  if (!worker->threaded)
+    loop_post(worker->crew->main_loop, &worker->stopped_message);
+}
+
+static void retire(ServerApp *app) {
+  if (app->retire)
+    app->retire(app);
+  else
+    server_app_ended(app);
+}
+
+static void adopt(Worker *worker, ServerApp *app) {
+  ServerApp *previous = worker->app;
+  worker->app = app;
+  worker->limits = app->limits;
+  worker->live_apps++;
+  if (worker->threaded)
+    app->attach(app, worker->loop, worker->transport);
+  if (previous)
+    retire(previous);
+}
+
+static void adopt_next_apps(Worker *worker) {
+  pthread_mutex_lock(&worker->crew->lock);
+  ServerApp *first = STAILQ_FIRST(&worker->next_apps);
+  STAILQ_INIT(&worker->next_apps);
+  worker->switches = worker->crew->switches;
+  pthread_mutex_unlock(&worker->crew->lock);
+  for (ServerApp *app = first; app; app = STAILQ_NEXT(app, entry))
+    adopt(worker, app);
+}
+
+ServerApp *worker_app(Worker *worker) {
+  if (worker->switches != worker->crew->switches)
+    adopt_next_apps(worker);
+  return worker->app;
+}
+
+static void on_switch(LoopMessage *message) {
+  Worker *worker = CONTAINER_OF(message, Worker, switch_message);
+  pthread_mutex_lock(&worker->crew->lock);
+  worker->switch_posted = false;
+  pthread_mutex_unlock(&worker->crew->lock);
+  adopt_next_apps(worker);
+}
+
+void worker_queue_app(Worker *worker, ServerApp *app) {
+  app->worker = worker;
+  STAILQ_INSERT_TAIL(&worker->next_apps, app, entry);
+  if (!worker->switch_posted)
+    loop_post(worker->loop, &worker->switch_message);
+  worker->switch_posted = true;
+}
+
+// The app is retired last, since a request that has only partly arrived still needs it.
+static void finish_drain(Worker *worker) {
+  if (!worker->draining || !LIST_EMPTY(&worker->connections))
+    return;
+  ServerApp *app = worker->app;
+  worker->app = NULL;
+  timer_stop(&worker->drain_timer);
+  retire(app);
+}
+
+void worker_connection_closed(Worker *worker) {
+  worker->connection_count--;
+  finish_drain(worker);
+}
+
+static void on_drain_deadline(Timer *timer) {
+  connections_abort(CONTAINER_OF(timer, Worker, drain_timer));
+}
+
+static void on_drain(LoopMessage *message) {
+  Worker *worker = CONTAINER_OF(message, Worker, drain_message);
+  worker->draining = true;
+  timer_set(&worker->drain_timer, worker->loop, worker->drain_deadline, on_drain_deadline);
+  connections_drain(worker);
+  finish_drain(worker);
+}
+
+void worker_drain(Worker *worker, Nanos deadline) {
+  worker->drain_deadline = deadline;
+  loop_post(worker->loop, &worker->drain_message);
+}
+
+bool worker_init(Worker *worker, Crew *crew, bool threaded) {
+  worker->crew = crew;
+  worker->process = crew->process;
+  worker->loop = threaded ? loop_create(&crew->process->clock) : crew->main_loop;
+  worker->switch_message.deliver = on_switch;
+  worker->drain_message.deliver = on_drain;
+  worker->stopped_message.deliver = report_stopped;
+  STAILQ_INIT(&worker->next_apps);
+  return worker->loop != NULL;
+}
+
+static void *run_thread(void *argument) {
+  Worker *worker = argument;
+  worker->transport = transport_create_curl(worker->process, worker->loop);
+  adopt_next_apps(worker);
+  bool serves = worker->app != NULL;
+  if (serves)
+    loop_run(worker->loop, &worker->stopped);
+  worker->transport->destroy(worker->transport);
+  if (serves)
+    loop_post(worker->crew->main_loop, &worker->stopped_message);
+  return NULL;
+}
+
+bool worker_start_thread(Worker *worker) {
+  worker->threaded = true;
+  errno = pthread_create(&worker->thread, NULL, run_thread, worker);
+  if (errno)
+    worker->threaded = false;
+  return worker->threaded;
+}
+
+void worker_free(Worker *worker) {
+  if (worker->threaded)
+    pthread_join(worker->thread, NULL);
+  if (worker->loop && worker->loop != worker->crew->main_loop)
+    loop_destroy(worker->loop);
+  connections_free_spares(worker);
+}

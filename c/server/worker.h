@@ -1,0 +1,63 @@
+// A loop that serves connections with the current app: on a thread of its own, or inline on the main loop.
+#pragma once
+
+#include "server/server.h"
+
+typedef struct Connection Connection;
+
+// What the workers of one server share. The next apps of all workers are queued under `lock`, and `switches` is raised
+// before it is released: once any worker has seen a switch, every worker sees it before its next request.
+typedef struct Crew {
+  Process *process;
+  Loop *main_loop;
+  pthread_mutex_t lock;
+  atomic_uint switches;
+  void (*on_stopped)(struct Crew *crew); // on the main loop, once for each worker
+} Crew;
+
+typedef struct Worker {
+  // Fixed once it has started.
+  Crew *crew;
+  Process *process;
+  Loop *loop;
+  bool threaded;
+  pthread_t thread;
+
+  atomic_size_t connection_count;     // with those that are still on their way to it
+  STAILQ_HEAD(, ServerApp) next_apps; // under the crew's lock
+  bool switch_posted;                 // the same
+  bool stuck;                         // the main thread's
+  Nanos drain_deadline;               // handed over with `drain_message`
+  LoopMessage switch_message, drain_message, stopped_message;
+
+  // Its own thread's.
+  Transport *transport;
+  ServerApp *app; // NULL once the last one has been retired
+  ServerLimits limits;
+  unsigned switches;
+  size_t live_apps;
+  LIST_HEAD(, Connection) connections;
+  SLIST_HEAD(, Workspace) spares;
+  size_t spare_count;
+  Timer drain_timer;
+  bool draining;
+  bool stopped;
+} Worker;
+
+// For the main thread.
+
+// Readies a zeroed worker, with a loop of its own if `threaded`. False, with errno set, on failure.
+bool worker_init(Worker *worker, Crew *crew, bool threaded);
+// False, with errno set, on failure. The thread begins once the crew's lock is free, and ends at once if it has no app.
+bool worker_start_thread(Worker *worker);
+// The caller holds the crew's lock, and raises its `switches` afterwards.
+void worker_queue_app(Worker *worker, ServerApp *app);
+void worker_drain(Worker *worker, Nanos deadline);
+// It has stopped, or never had an app.
+void worker_free(Worker *worker);
+
+// For its own thread.
+
+// The app that serves a request which begins now.
+ServerApp *worker_app(Worker *worker);
+void worker_connection_closed(Worker *worker);
