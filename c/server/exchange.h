@@ -59,8 +59,9 @@ struct Exchange {
   bool proxied;  // the peer is one of the trustedProxies
   CallTrace trace;
   Call call;
-  // What the route awaits. The site cancels it at the deadline, and when the client of a GET or HEAD leaves.
+  // What the route awaits. The site cancels it at the deadline, and when the client leaves if `stops_when_left`.
   Pending pending;
+  bool stops_when_left;                    // true for GET and HEAD; a route may set it
   void (*on_writable)(Exchange *exchange); // set by a route that streams
   ExchangeProgress progress;
 };

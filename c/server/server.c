@@ -33,6 +33,7 @@ struct Server {
   size_t max_connections;
   Nanos next_complaint;
   size_t running_workers;
+  bool draining;
   Timer drain_timer;
   void (*drained)(void *argument, bool clean);
   void *drained_argument;
@@ -51,10 +52,8 @@ void server_mark_stuck(Server *server, size_t worker, bool stuck) {
   server->workers[worker]->stuck = stuck;
 }
 
-// NULL if no connection can be taken now.
+// NULL if all are stuck.
 static Worker *least_loaded_worker(const Server *server) {
-  if (server_connections(server) >= server->max_connections)
-    return NULL;
   Worker *best = NULL;
   for (size_t i = 0; i < server->worker_count; i++) {
     Worker *worker = server->workers[i];
@@ -62,6 +61,20 @@ static Worker *least_loaded_worker(const Server *server) {
       best = worker;
   }
   return best;
+}
+
+static void run_errand(LoopMessage *message) {
+  ServerErrand *errand = CONTAINER_OF(message, ServerErrand, message);
+  errand->run(errand, worker_app(errand->worker));
+}
+
+bool server_send_errand(Server *server, ServerErrand *errand) {
+  errand->worker = server->draining ? NULL : least_loaded_worker(server);
+  if (!errand->worker)
+    return false;
+  errand->message.deliver = run_errand;
+  loop_post(errand->worker->loop, &errand->message);
+  return true;
 }
 
 static void end_rest(Timer *timer) {
@@ -90,7 +103,7 @@ static void complain(Server *server, int error) {
 // False if there is no point in trying again now.
 static bool accept_one(Listener *listener) {
   Worker *worker = least_loaded_worker(listener->server);
-  if (!worker) {
+  if (!worker || server_connections(listener->server) >= listener->server->max_connections) {
     rest(listener, REST_WHEN_FULL);
     return false;
   }
@@ -181,6 +194,7 @@ static void on_drain_overdue(Timer *timer) {
 }
 
 void server_drain(Server *server, Nanos deadline, void (*done)(void *argument, bool clean), void *argument) {
+  server->draining = true;
   server->drained = done;
   server->drained_argument = argument;
   close_listeners(server);

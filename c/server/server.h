@@ -55,9 +55,20 @@ void server_switch(Server *server, ServerApp *const *apps);
 void server_mark_stuck(Server *server, size_t worker, bool stuck);
 size_t server_connections(const Server *server);
 
+// Embedded in whatever is being asked for, which stays alive until `run` is called.
+typedef struct ServerErrand {
+  void (*run)(struct ServerErrand *errand, ServerApp *current);
+  // Set by the server.
+  struct Worker *worker;
+  LoopMessage message;
+} ServerErrand;
+
+// Has a worker that is not stuck call `run` on its own thread. False if all are stuck, or a drain has begun.
+bool server_send_errand(Server *server, ServerErrand *errand);
+
 // Stops accepting, closes idle connections, lets each request that has begun finish, retires the apps, and calls `done`
 // when all that is over. At `deadline` the requests that remain get a 503; if a worker has still not stopped a moment
-// later, `clean` is false. `done` may call server_destroy.
+// later, `clean` is false. `done` never runs inside this call, and may call server_destroy.
 void server_drain(Server *server, Nanos deadline, void (*done)(void *argument, bool clean), void *argument);
 // After a clean drain: joins the threads and frees everything.
 void server_destroy(Server *server);

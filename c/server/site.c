@@ -102,6 +102,15 @@ static void send_reply(Exchange *exchange, int status, Slice content_type, Slice
   exchange->sink->reply(exchange, status, buffer_slice(exchange->reply_headers), body);
 }
 
+static bool has_challenge(Slice lines) {
+  while (lines.data) {
+    Slice line = slice_cut(&lines, '\n');
+    if (slice_equal_folded(slice_cut(&line, ':'), SLICE("WWW-Authenticate")))
+      return true;
+  }
+  return false;
+}
+
 void exchange_fail(Exchange *exchange, Result *failure) {
   const Failure *cause = failure->failure;
   int status = problem_status(cause);
@@ -110,6 +119,8 @@ void exchange_fail(Exchange *exchange, Result *failure) {
   Buffer body = {0};
   problem_write(&body, cause, slice_of(exchange->trace.request_id));
   buffer_append(exchange->reply_headers, cause->headers);
+  if (status == 401 && !has_challenge(buffer_slice(exchange->reply_headers)))
+    writer_append_header(exchange->reply_headers, SLICE("WWW-Authenticate"), SLICE("Bearer"));
   send_reply(exchange, status, SLICE("application/problem+json"), buffer_slice(&body), cause->kind);
   buffer_free(&body);
   result_release(failure);
@@ -195,7 +206,7 @@ static void on_deadline(Timer *timer) {
 
 void site_client_left(Exchange *exchange) {
   bool streaming = exchange->progress.streaming;
-  if (!streaming && !slice_equal(exchange->method, SLICE("GET")) && !slice_equal(exchange->method, SLICE("HEAD")))
+  if (!streaming && !exchange->stops_when_left)
     return;
   pending_cancel(&exchange->pending);
   if (!streaming)
@@ -245,6 +256,8 @@ static void run_route(Site *site, Exchange *exchange) {
   ExchangeProgress *progress = &exchange->progress;
   exchange->call.trace = &exchange->trace;
   exchange->call.deadline = progress->started + (route->timeout ? route->timeout : site->services->timeout);
+  exchange->stops_when_left =
+      slice_equal(exchange->method, SLICE("GET")) || slice_equal(exchange->method, SLICE("HEAD"));
   bool answered = false;
   progress->answered = &answered;
   route->serve(route, exchange);
