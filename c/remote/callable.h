@@ -33,6 +33,7 @@ struct Callable {
   const Type *input;
   const Type *output;
   Nanos timeout; // its own bound on one call; 0 for none
+  bool repeatable;
   CallableCache cache;
   Digest identity; // of the whole declaration and its types
   Meter *meter;
@@ -41,3 +42,6 @@ struct Callable {
 // Checks `input` and calls, through the cache if there is one. The result is the output as JSON.
 // It comes by `call->deadline` at the latest, as FAILURE_TIMEOUT if need be.
 Result *callable_call(Callable *callable, const JsonNode *input, Call *call, Pending *pending);
+
+// Whether callable_call refused because a cached operation would have waited on its own key: a mistake to raise.
+bool callable_waits_on_itself(const Result *result);

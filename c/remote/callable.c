@@ -1,0 +1,181 @@
+#include "remote/callable.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+#define OWN_KEY_CODE "waits_on_itself"
+
+// What a cached call is stored under.
+typedef struct Place {
+  Digest key;
+  CachePartition partition;
+} Place;
+
+// A call that has to wait, for its own job or for a flight.
+typedef struct Waiting {
+  Pending inner;
+  Pending *outer;
+  Callable *callable;
+  Job *job; // NULL if the cache runs it
+  Nanos began;
+  Nanos deadline;
+  Timer timer; // a flight outlasts its waiters, so each keeps its own time
+} Waiting;
+
+static Nanos now(const Callable *callable) {
+  return loop_now(callable->services->generation->loop);
+}
+
+static Result *metered(Callable *callable, Result *result, Nanos elapsed) {
+  meter_record(callable->meter, result_kind(result), elapsed);
+  return result;
+}
+
+static void free_waiting(Waiting *waiting) {
+  timer_stop(&waiting->timer);
+  if (waiting->job)
+    waiting->job->destroy(waiting->job);
+  free(waiting);
+}
+
+static Result *conclude(Waiting *waiting, Result *result) {
+  metered(waiting->callable, result, now(waiting->callable) - waiting->began);
+  free_waiting(waiting);
+  return result;
+}
+
+static void on_result(Pending *inner, Result *result) {
+  Waiting *waiting = CONTAINER_OF(inner, Waiting, inner);
+  Pending *outer = waiting->outer;
+  pending_finish(outer, conclude(waiting, result));
+}
+
+static void on_deadline(Timer *timer) {
+  Waiting *waiting = CONTAINER_OF(timer, Waiting, timer);
+  const Callable *callable = waiting->callable;
+  pending_cancel(&waiting->inner);
+  Failure failure = {.kind = FAILURE_TIMEOUT, .sent = true, .retryable = callable->repeatable};
+  on_result(&waiting->inner, result_failf(&failure, "%.*s: no result came in time", SLICE_ARGS(callable->name)));
+}
+
+static void cancel(void *work) {
+  Waiting *waiting = work;
+  pending_cancel(&waiting->inner);
+  // The caller's own timer for the same deadline may have fired first.
+  Nanos moment = now(waiting->callable);
+  if (moment >= waiting->deadline)
+    meter_record(waiting->callable->meter, FAILURE_TIMEOUT, moment - waiting->began);
+  free_waiting(waiting);
+}
+
+static Result *run_alone(Waiting *waiting, Job *job) {
+  Nanos timeout = waiting->callable->timeout;
+  waiting->job = job;
+  return job->start(job, timeout ? nanos_min(waiting->began + timeout, waiting->deadline) : waiting->deadline,
+                    &waiting->inner);
+}
+
+static Result *run_through_cache(Waiting *waiting, Job *job, const Place *place, Call *call) {
+  const Callable *callable = waiting->callable;
+  CacheQuery query = {
+      .key = place->key,
+      .partition = place->partition,
+      .ttl = callable->cache.ttl,
+      .stale = callable->cache.stale,
+      // Those who join later may have more time than the first caller.
+      .deadline = callable->timeout ? waiting->began + callable->timeout
+                                    : nanos_max(waiting->began + callable->services->timeout, call->deadline),
+      .outcome = &call->outcome,
+  };
+  query.answer_by = nanos_min(query.deadline, call->deadline);
+  Result *result = cache_through(callable->cache.backend, &query, job, &waiting->inner);
+  if (!result)
+    timer_set(&waiting->timer, callable->services->generation->loop, call->deadline, on_deadline);
+  return result;
+}
+
+// `place` is NULL for a call that is not cached.
+static Result *run(Callable *callable, const void *prepared, const Place *place, Call *call, Pending *pending) {
+  Result *result = NULL;
+  Job *job = callable->kind->make_job(callable, prepared, call, place ? &place->key : NULL, &result);
+  if (!job)
+    return metered(callable, result, 0);
+  Waiting *waiting = memory_alloc(sizeof *waiting);
+  *waiting = (Waiting){.inner.done = on_result, .outer = pending, .callable = callable};
+  waiting->began = now(callable);
+  waiting->deadline = call->deadline;
+  result = place ? run_through_cache(waiting, job, place, call) : run_alone(waiting, job);
+  return result ? conclude(waiting, result) : pending_begin(pending, cancel, waiting);
+}
+
+static Result *read_partition(const CallableCache *cache, const JsonNode *input, Arena *scratch, Place *place) {
+  Slice *values = arena_alloc(scratch, cache->partition_count * sizeof *values);
+  for (size_t i = 0; i < cache->partition_count; i++) {
+    const Selector *selector = &cache->partition[i];
+    const JsonNode *value = selector_find(input, selector);
+    Slice digits = json_integer_text(scratch, value);
+    values[i] = digits.data ? digits : json_scalar_text(scratch, value);
+    if (!values[i].data)
+      return result_failf(&(Failure){.kind = FAILURE_INPUT, .field = selector->text},
+                          "%.*s is required, as a string, number or boolean", SLICE_ARGS(selector->text));
+  }
+  place->partition = (CachePartition){values, cache->partition_count};
+  return NULL;
+}
+
+static Result *refuse_own_key(const Callable *callable, const Call *call, const Digest *key) {
+  for (; call; call = call->parent)
+    if (call->key && memcmp(call->key, key, sizeof *key) == 0)
+      return result_failf(&(Failure){.kind = FAILURE_INTERNAL, .code = SLICE(OWN_KEY_CODE)},
+                          "operation \"%.*s\" calls itself with the same input, and would wait for its own result",
+                          SLICE_ARGS(callable->name));
+  return NULL;
+}
+
+bool callable_waits_on_itself(const Result *result) {
+  return result_kind(result) == FAILURE_INTERNAL && slice_equal(result->failure->code, SLICE(OWN_KEY_CODE));
+}
+
+static Result *call_cached(Callable *callable, const JsonNode *input, Arena *scratch, Call *call, Pending *pending) {
+  Place place;
+  Result *result = read_partition(&callable->cache, input, scratch, &place);
+  if (result)
+    return metered(callable, result, 0);
+  Hasher hasher;
+  hasher_begin(&hasher);
+  hasher_add(&hasher, digest_slice(&callable->identity));
+  for (size_t i = 0; i < place.partition.count; i++)
+    hasher_add(&hasher, place.partition.values[i]);
+  const void *prepared = callable->kind->prepare(callable, input, scratch, &hasher, &result);
+  if (!prepared)
+    return metered(callable, result, 0);
+  place.key = hasher_end(&hasher);
+
+  result = cache_peek(callable->cache.backend, &place.key);
+  if (result)
+    call->outcome = CACHE_HIT;
+  else
+    result = refuse_own_key(callable, call, &place.key);
+  return result ? metered(callable, result, 0) : run(callable, prepared, &place, call, pending);
+}
+
+static Result *check_and_call(Callable *callable, const JsonNode *input, Arena *scratch, Call *call, Pending *pending) {
+  Result *failure = NULL;
+  input = type_check_input(callable->input, input, scratch, &failure);
+  if (!input)
+    return metered(callable, failure, 0);
+  // An observer wants to see the call made, and may not last as long as a flight.
+  if (callable->cache.backend && !call->observer)
+    return call_cached(callable, input, scratch, call, pending);
+  const void *prepared = callable->kind->prepare(callable, input, scratch, NULL, &failure);
+  return prepared ? run(callable, prepared, NULL, call, pending) : metered(callable, failure, 0);
+}
+
+Result *callable_call(Callable *callable, const JsonNode *input, Call *call, Pending *pending) {
+  ARENA_ON_STACK(scratch, 4096);
+  call->outcome = CACHE_UNUSED;
+  Result *result = check_and_call(callable, input, &scratch, call, pending);
+  arena_free(&scratch);
+  return result;
+}

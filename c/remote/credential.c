@@ -1,0 +1,42 @@
+#include "remote/credential.h"
+
+#include "base/text.h"
+
+// Kubernetes keeps its own links under names that begin with two dots.
+static bool is_plain_segment(Slice text) {
+  return text.length > 0 && text_is_header_value(text) && !memchr(text.data, '/', text.length) &&
+         !memchr(text.data, '\\', text.length) && !slice_equal(text, SLICE(".")) &&
+         !slice_starts_with(text, SLICE(".."));
+}
+
+static void append(Arena *scratch, Slice *name, Slice part) {
+  char *text = arena_grow(scratch, (char *)name->data, name->length, name->length + part.length);
+  memcpy(text + name->length, part.data, part.length);
+  *name = (Slice){text, name->length + part.length};
+}
+
+const Resource *credential_find(const Credential *credential, Resources *resources, const JsonNode *input,
+                                Arena *scratch, Result **failure) {
+  if (credential->input_count == 0)
+    return resources_find_sendable(resources, &credential->name, failure);
+  Slice rest = credential->name.text;
+  Slice name = SLICE_NONE;
+  append(scratch, &name, slice_cut(&rest, '{'));
+  for (size_t i = 0; i < credential->input_count; i++) {
+    const Selector *selector = &credential->inputs[i];
+    Slice value = json_scalar_text(scratch, selector_find(input, selector));
+    bool plain = is_plain_segment(value);
+    if (plain) {
+      append(scratch, &name, value);
+      slice_cut(&rest, '}');
+      append(scratch, &name, slice_cut(&rest, '{'));
+    }
+    // An input may not turn a file's name into "env:NAME".
+    if (!plain || resource_is_variable(name) != resource_is_variable(credential->name.text)) {
+      *failure = result_failf(&(Failure){.kind = FAILURE_INPUT, .field = selector->text},
+                              "%.*s must be one plain path segment", SLICE_ARGS(selector->text));
+      return NULL;
+    }
+  }
+  return resources_find_sendable(resources, &(ResourceName){name, digest_of(name), credential->name.text}, failure);
+}

@@ -1,0 +1,31 @@
+// A declared HTTP or MCP call. It lives as long as its generation.
+#pragma once
+
+#include "client/mcp.h"
+#include "mapping/plan.h"
+#include "remote/breaker.h"
+#include "remote/callable.h"
+#include "remote/credential.h"
+
+// The part of a tool's result that the mappings read.
+typedef enum RemoteSource { REMOTE_SOURCE_STRUCTURED, REMOTE_SOURCE_TEXT, REMOTE_SOURCE_RESULT } RemoteSource;
+
+typedef struct Remote {
+  Callable callable; // of remote_kind
+  const Plan *plan;
+  const char *method;
+  Slice url; // as declared
+  TransportOptions options;
+  size_t max_bytes; // 0 for no bound of its own
+  Credential credential;
+  size_t attempts; // the first included
+  Nanos backoff;
+  Breaker breaker;
+  size_t last_reply_bytes;
+
+  McpClient *mcp; // NULL for an HTTP remote
+  Slice tool;
+  RemoteSource source;
+} Remote;
+
+extern const CallableKind remote_kind;

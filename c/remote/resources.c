@@ -1,0 +1,216 @@
+// Values are kept for a moment, so that a call costs no system call. An input may pick the file, so the least recently
+// read ones are dropped past a bound. Overrides and OAuth clients are pinned: they are never read again or dropped.
+#include "remote/resources.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/crypto.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define KEPT_FOR (500 * NANOS_MILLISECOND)
+#define VARIABLE_PREFIX "env:"
+
+enum { MAX_KEPT_BYTES = 16 * 1024 * 1024, MAX_FILE_BYTES = 8 * 1024 * 1024 };
+
+typedef struct Entry {
+  TableItem item;
+  Resource resource;
+  bool pinned;
+  Nanos read_at;
+  TAILQ_ENTRY(Entry) order;
+  char value[];
+} Entry;
+
+struct Resources {
+  Generation *generation;
+  Slice folder; // absent if no store is declared
+  Table entries;
+  TAILQ_HEAD(, Entry) unpinned; // oldest first
+  size_t kept_bytes;
+};
+
+static size_t entry_size(const Entry *entry) {
+  return sizeof *entry + entry->resource.value.length;
+}
+
+static void free_entry(TableItem *item) {
+  Entry *entry = CONTAINER_OF(item, Entry, item);
+  OPENSSL_cleanse(entry->value, entry->resource.value.length);
+  free(entry);
+}
+
+static void drop(Resources *resources, Entry *entry) {
+  if (!entry->pinned) {
+    TAILQ_REMOVE(&resources->unpinned, entry, order);
+    resources->kept_bytes -= entry_size(entry);
+  }
+  table_remove(&resources->entries, &entry->item);
+  free_entry(&entry->item);
+}
+
+static Entry *find_entry(const Resources *resources, const Digest *key) {
+  TableItem *item = table_find(&resources->entries, key);
+  return item ? CONTAINER_OF(item, Entry, item) : NULL;
+}
+
+static Entry *put(Resources *resources, const Digest *key, Slice value, bool pinned) {
+  Entry *entry = find_entry(resources, key);
+  if (entry)
+    drop(resources, entry);
+  while (resources->kept_bytes > MAX_KEPT_BYTES)
+    drop(resources, TAILQ_FIRST(&resources->unpinned));
+  entry = memory_alloc(sizeof *entry + value.length);
+  *entry = (Entry){.item.key = *key, .pinned = pinned, .read_at = clock_now(&resources->generation->process->clock)};
+  if (value.data) {
+    memcpy(entry->value, value.data, value.length);
+    entry->resource = (Resource){{entry->value, value.length}, digest_of(value), text_is_header_value(value), NULL};
+  }
+  table_insert(&resources->entries, &entry->item);
+  if (!pinned) {
+    TAILQ_INSERT_TAIL(&resources->unpinned, entry, order);
+    resources->kept_bytes += entry_size(entry);
+  }
+  return entry;
+}
+
+static void destroy(void *argument) {
+  table_free(&((Resources *)argument)->entries, free_entry);
+}
+
+Resources *resources_create(const CallServices *services) {
+  Resources *resources = ARENA_NEW(&services->generation->arena, Resources);
+  resources->generation = services->generation;
+  TAILQ_INIT(&resources->unpinned);
+  generation_on_end(services->generation, destroy, resources);
+  return resources;
+}
+
+void resources_set_folder(Resources *resources, Slice folder) {
+  resources->folder = arena_copy(&resources->generation->arena, folder);
+}
+
+void resources_override(Resources *resources, Slice name, Slice value) {
+  Digest key = digest_of(name);
+  put(resources, &key, slice_trim(value), true);
+}
+
+static bool is_pinned(const Resources *resources, Slice name) {
+  Digest key = digest_of(name);
+  const Entry *entry = find_entry(resources, &key);
+  return entry && entry->pinned;
+}
+
+void resources_add_oauth(Resources *resources, Slice name, OAuthClient *client, Digest identity) {
+  Digest key = digest_of(name);
+  if (!is_pinned(resources, name))
+    put(resources, &key, SLICE_NONE, true)->resource = (Resource){SLICE_NONE, identity, true, client};
+}
+
+bool resource_is_variable(Slice name) {
+  return slice_starts_with(name, SLICE(VARIABLE_PREFIX));
+}
+
+bool resources_cover(const Resources *resources, Slice name) {
+  return resources->folder.data || resource_is_variable(name) || is_pinned(resources, name);
+}
+
+static bool stays_in_store(Slice name) {
+  while (name.data) {
+    Slice segment = slice_cut(&name, '/');
+    if (segment.length == 0 || slice_equal(segment, SLICE("..")))
+      return false;
+  }
+  return true;
+}
+
+// These three give NULL, or the rest of a sentence that says what is wrong.
+static const char *read_descriptor(int descriptor, Buffer *value) {
+  struct stat status;
+  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+    return "is not a regular file";
+  while (value->length <= MAX_FILE_BYTES) {
+    char *room = buffer_reserve(value, 4096);
+    ssize_t count = read(descriptor, room, value->capacity - value->length);
+    if (count == 0)
+      return NULL;
+    if (count < 0 && errno != EINTR)
+      return "cannot be read";
+    value->length += count > 0 ? (size_t)count : 0;
+  }
+  return "is larger than 8 MiB";
+}
+
+static const char *read_file(const char *path, Buffer *value) {
+  // Without O_NONBLOCK, opening a pipe would wait for its writer.
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+  if (descriptor < 0 && errno == EACCES)
+    return "cannot be read; let the gateway's user read the file";
+  if (descriptor < 0)
+    return errno == ENOENT || errno == ENOTDIR ? "is missing; create it in the folder that mg.resources names"
+                                               : "cannot be opened";
+  const char *problem = read_descriptor(descriptor, value);
+  close(descriptor);
+  return problem;
+}
+
+static const char *read_value(const Resources *resources, Slice name, Arena *scratch, Buffer *value) {
+  if (memchr(name.data, '\0', name.length))
+    return "is not a valid name";
+  if (resource_is_variable(name)) {
+    const char *text = getenv(arena_copy(scratch, slice_skip(name, strlen(VARIABLE_PREFIX))).data);
+    buffer_append(value, slice_of(text));
+    return text ? NULL : "is missing; set that variable in the gateway's environment";
+  }
+  if (!resources->folder.data)
+    return "is a file, but there is no store; declare mg.resources { dir = ... }";
+  if (!stays_in_store(name))
+    return "must be a relative path inside the store, without \"..\"";
+  return read_file(arena_printf(scratch, "%s/%.*s", resources->folder.data, SLICE_ARGS(name)).data, value);
+}
+
+static const Resource *refuse(const ResourceName *name, const char *problem, Result **failure) {
+  *failure = RESULT_FAIL(FAILURE_CREDENTIAL, "resource \"%.*s\" %s", SLICE_ARGS(name->shown), problem);
+  return NULL;
+}
+
+static const Resource *load(Resources *resources, const ResourceName *name, Result **failure) {
+  ARENA_ON_STACK(scratch, 512);
+  Buffer contents = {0};
+  const char *problem = read_value(resources, name->text, &scratch, &contents);
+  Slice value = slice_trim(text_without_bom(buffer_slice(&contents)));
+  if (!problem && value.length == 0)
+    problem = "is empty";
+  const Resource *resource =
+      problem ? refuse(name, problem, failure) : &put(resources, &name->key, value, false)->resource;
+  OPENSSL_cleanse(contents.data, contents.length);
+  buffer_free(&contents);
+  arena_free(&scratch);
+  return resource;
+}
+
+const Resource *resources_find(Resources *resources, const ResourceName *name, Result **failure) {
+  const Entry *entry = find_entry(resources, &name->key);
+  if (!entry || (!entry->pinned && clock_now(&resources->generation->process->clock) - entry->read_at >= KEPT_FOR))
+    return load(resources, name, failure);
+  return entry->resource.value.length || entry->resource.oauth ? &entry->resource : refuse(name, "is empty", failure);
+}
+
+const Resource *resources_find_sendable(Resources *resources, const ResourceName *name, Result **failure) {
+  const Resource *resource = resources_find(resources, name, failure);
+  if (resource && !resource->one_line)
+    return refuse(name, "holds a line break or a control character; keep the secret alone, on one line", failure);
+  return resource;
+}
+
+Slice resources_read(Resources *resources, Slice name, Result **failure) {
+  ResourceName full = resource_named(name);
+  const Resource *resource = resources_find(resources, &full, failure);
+  if (resource && resource->oauth)
+    refuse(&full, "is an OAuth client, where a file or a variable is needed", failure);
+  return resource ? resource->value : SLICE_NONE;
+}
