@@ -26,10 +26,10 @@ die() {
   exit 1
 }
 
-# Prints the comment that opens the running script.
+# usage ARGUMENT prints the comment that opens the running script, and fails unless the argument asked for it.
 usage() {
   sed -n '1d; /^#/!q; s/^# \?//p' "scripts/${0##*/}"
-  exit
+  [[ $1 == @(-h|--help) ]] && exit 0 || exit 2
 }
 
 # Runs a command, and shows its output only if it fails.
@@ -114,4 +114,10 @@ configure_sanitized() {
 build_sanitized() {
   configure_sanitized
   compile build/sanitize
+}
+
+# nginx is in /usr/sbin, and some runs hold thousands of connections.
+prepare_for_servers() {
+  export PATH=$PATH:/usr/sbin
+  ulimit -n "$(ulimit -Hn)"
 }
