@@ -1,0 +1,219 @@
+-- What scripts/bench compares. A case is { name, subject, baseline }, and may have one target:
+--   faster = N   the baseline's figure is at least N times the subject's
+--   within = N   the subject's figure is at most N times the baseline's
+--   extra = N    the subject's figure is at most N microseconds above the baseline's
+-- Both sides must give the same JSON, unless the case has `differs`.
+local mime = require "mime"
+local documents = require "scripts.benchmark.documents"
+local servers = require "scripts.benchmark.servers"
+local sides = require "scripts.benchmark.sides"
+local t = require "spec.support"
+
+local served, library = sides.served, sides.library
+
+local NGINX, WORKLOADS, FEATURES, JOBS = {}, { config = "workloads" }, { config = "features" }, { config = "jobs" }
+local HIT, SMALL = { path = "/hit" }, { path = "/miss/small" }
+
+-- Ten times the input may cost ten times as much, and somewhat more as it outgrows the CPU's caches.
+local LINEAR = 13
+local CONSTANT = 1.5
+
+local groups = {}
+
+--- Starts a group, and returns the function that adds a case to it.
+local function group(settings)
+  settings.cases = {}
+  table.insert(groups, settings)
+  return function(case)
+    table.insert(settings.cases, case)
+  end
+end
+
+local function workloads_with(variable)
+  return { config = "workloads", env = { [variable] = 1 } }
+end
+
+local function mcp_load(method, parameters, member)
+  local function body()
+    return ('{"jsonrpc":"2.0","id":1,"method":"%s","params":%s}'):format(method, parameters())
+  end
+  local headers = { Accept = "application/json, text/event-stream", ["MCP-Protocol-Version"] = "2025-11-25" }
+  return { path = "/mcp", headers = headers, body = body, member = member }
+end
+
+-- How each interface is asked to call `name` with the JSON that `input` makes.
+local loads = {}
+
+function loads.call(name, input)
+  return { path = "/call/" .. name, body = input }
+end
+
+function loads.lua(name, input)
+  return { path = "/lua/" .. name, body = input }
+end
+
+function loads.mcp(name, input)
+  return mcp_load("tools/call", function()
+    return ('{"name":"%s","arguments":%s}'):format(name, input())
+  end, "structuredContent")
+end
+
+function loads.bridge(name, input)
+  local function body()
+    local frame = '{"version":"speechkit.toolbridge.v1","tool":"%s","args":%s,"session":{"session_id":"s1"}}'
+    return frame:format(name, input())
+  end
+  return { path = "/bridge/call", body = body, member = "result_data" }
+end
+
+local function no_input()
+  return "{}"
+end
+
+local function signed_token()
+  local function base64url(bytes)
+    return (mime.b64(bytes):gsub("[+/=]", { ["+"] = "-", ["/"] = "_", ["="] = "" }))
+  end
+  local claims = ('{"iss":"bench","aud":"bench","sub":"4711","exp":%d}'):format(os.time() + 86400)
+  local signed = base64url '{"alg":"HS256","typ":"JWT"}' .. "." .. base64url(claims)
+  local hmac = t.run({ "openssl", "dgst", "-sha256", "-binary", "-hmac", servers.JWT_KEY }, { stdin = signed })
+  return signed .. "." .. base64url(hmac.stdout)
+end
+
+local SIX = {
+  { "hit", "/hit", 1.25 },
+  { "glue", "/glue", 1.0 },
+  { "small", "/miss/small", 1.15 },
+  { "medium", "/miss/medium", 3 },
+  { "large", "/miss/large", 7 },
+  { "list", "/list", 3 },
+}
+
+local add = group { name = "workloads", about = "Moongate against nginx with Lua", mean = 2.2 }
+for _, workload in ipairs(SIX) do
+  local load = { path = workload[2] }
+  add { workload[1], served(WORKLOADS, load), served(NGINX, load), faster = workload[3] }
+end
+
+add = group { name = "mcp", about = "A warm MCP remote against an HTTP remote with the same reply" }
+for _, era in ipairs { "stateless", "session" } do
+  add { era, served(FEATURES, { path = "/remote/" .. era }), served(FEATURES, { path = "/remote/http" }), within = 1.3 }
+end
+
+add = group { name = "access", about = "A cached call, guarded or published, against an open route" }
+local token = signed_token()
+local jwt, open = { path = "/jwt", token = token }, { path = "/hit", token = token }
+add { "jwt", served(FEATURES, jwt), served(FEATURES, open), within = 1.3 }
+add { "mcp-tool", served(FEATURES, loads.mcp("hit", no_input)), served(FEATURES, HIT), within = 2 }
+add { "bridge-tool", served(FEATURES, loads.bridge("hit", no_input)), served(FEATURES, HIT) }
+
+add = group { name = "observing", about = "A cache hit with a feature on, against the same with it off" }
+add { "access-log", served(workloads_with "ACCESS_LOG", HIT), served(WORKLOADS, HIT), extra = 1 }
+add { "metrics", served(workloads_with "ADMIN", HIT), served(WORKLOADS, HIT), within = 1.03 }
+
+add = group { name = "redis", about = "A hit in Redis, against nginx with lua-nginx-redis and a plain GET" }
+local redis_hit = served({ config = "workloads", redis = true }, HIT)
+add { "get", redis_hit, served({ redis = true }, { path = "/redis" }), faster = 1 }
+
+add = group { name = "latency", about = "p99 latency at half of nginx's peak rate, against nginx's", rounds = 3 }
+for _, workload in ipairs(SIX) do
+  local ours, theirs = sides.latencies(WORKLOADS, NGINX, { path = workload[2] })
+  add { workload[1], ours, theirs, faster = 1 }
+end
+
+local function wide_group(name, about)
+  return group { name = name, about = about, rounds = 3, seconds = 1 }
+end
+
+add = wide_group("traffic", "Other traffic, against nginx")
+local function add_traffic(name, load, ours, theirs)
+  add { name, served(ours or FEATURES, load), served(theirs or NGINX, load), faster = 1 }
+end
+add_traffic("eviction", { path = "/scarce/10000", keys = 100000 })
+add_traffic("in-flight-1000", { path = "/slow", connections = 1000 })
+add_traffic("new-connections", { path = "/hit", headers = { Connection = "close" } })
+add_traffic("tls-listener", HIT, workloads_with "TLS", { env = { TLS = 1 } })
+add_traffic("tls-upstream", { path = "/secure" })
+add_traffic("parallel-3", { path = "/parallel?count=3", connections = 32 })
+add_traffic("parallel-30", { path = "/parallel?count=30", connections = 4 })
+for _, document in ipairs { "small", "medium", "large" } do
+  add_traffic("forward-" .. document, { path = "/forward/" .. document })
+end
+
+add = wide_group("scale", "Ten times the entries, declarations or calls, against the usual number")
+local function add_scale(name, side, count, within, differs)
+  add { name, side(10 * count), side(count), within = within, differs = differs }
+end
+local function many(count)
+  return { config = "many", env = { COUNT = count } }
+end
+add_scale("eviction", function(count)
+  return served(FEATURES, { path = "/scarce/" .. count, keys = 10 * count })
+end, 10000, CONSTANT)
+add_scale("invalidation", function(count)
+  return library { "invalidate", count }
+end, 100000, CONSTANT)
+add_scale("in-flight", function(count)
+  return served(FEATURES, { path = "/slow", connections = count })
+end, 100, CONSTANT)
+add_scale("start", function(count)
+  return sides.start(many(count))
+end, 500, LINEAR)
+add_scale("reload", function(count)
+  return sides.reload(many(count))
+end, 500, LINEAR)
+add_scale("routing", function(count)
+  return served(many(count), { path = "/service" .. count .. "/small" })
+end, 500, CONSTANT)
+add_scale("tools-list", function(count)
+  return served(many(count), mcp_load("tools/list", no_input, "tools"))
+end, 500, LINEAR, true)
+
+add = wide_group("workers", "One hot key, and misses, on two workers against one")
+for name, load in pairs { hit = HIT, small = SMALL } do
+  add { name, served({ config = "workloads", workers = 2 }, load), served(WORKLOADS, load), within = CONSTANT }
+end
+
+local SHAPES = { "records", "pretty", "escaped", "floats", "deep", "wide" }
+
+add = wide_group("json", "mg.json against lua-cjson, on 100 KB and 1 MB")
+for _, task in ipairs { "decode", "encode" } do
+  for _, shape in ipairs(SHAPES) do
+    for _, document in ipairs { shape .. "-1", shape .. "-10" } do
+      local name = task .. "-" .. document
+      add { name, library { task, "moongate", document }, library { task, "cjson", document }, faster = 1 }
+    end
+  end
+end
+
+-- A job of moongate/jobs.lua, and the shape and scale of its document.
+local DOCUMENT_JOBS = { { "whole", "records", 1 }, { "upload", "records", 1 }, { "pick", "records", 10 } }
+for _, shape in ipairs(SHAPES) do
+  table.insert(DOCUMENT_JOBS, { "pick", shape, 1 })
+end
+
+local function job_side(server, interface, job, document)
+  local function input()
+    return job == "upload" and '{"data":' .. documents.text(document) .. "}" or '{"document":"' .. document .. '"}'
+  end
+  if interface == "luajit" then
+    return library({ "job", job }, input)
+  end
+  local load = loads[interface](job, input)
+  load.connections = 4
+  return served(server, load)
+end
+
+add = wide_group("documents", "Large documents through each interface, against nginx")
+local add_growth = wide_group("growth", "The same at ten times the size, against the usual size")
+for _, entry in ipairs(DOCUMENT_JOBS) do
+  local job, shape, scale = unpack(entry)
+  local usual, tenfold = shape .. "-" .. scale, shape .. "-" .. 10 * scale
+  for _, interface in ipairs { "call", "lua", "mcp", "bridge", "luajit" } do
+    local name, ours = ("%s-%s-%s"):format(job, usual, interface), job_side(JOBS, interface, job, usual)
+    add { name, ours, job_side(NGINX, "call", job, usual), faster = 1 }
+    add_growth { name, job_side(JOBS, interface, job, tenfold), ours, within = LINEAR, differs = job == "whole" }
+  end
+end
+
+return groups

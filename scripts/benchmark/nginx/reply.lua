@@ -1,0 +1,4 @@
+return function(text)
+  ngx.header.content_length = #text
+  ngx.print(text)
+end

@@ -1,0 +1,104 @@
+-- Starts what is measured. The server under test has the last CPU to itself; all else shares the first.
+local ffi = require "ffi"
+local utils = require "pl.utils"
+local uv = require "luv"
+local documents = require "scripts.benchmark.documents"
+local t = require "spec.support"
+
+ffi.cdef [[
+  typedef struct { long seconds, nanoseconds; } BenchTime;
+  int clock_getcpuclockid(int pid, int *clock);
+  int clock_gettime(int clock, BenchTime *time);
+]]
+
+local servers = {
+  JWT_KEY = "a key for the benchmark alone, of 32 bytes or more",
+  -- What every server is told, as its environment or as the @WORDS@ of its config.
+  settings = {},
+}
+
+local ALL_CPUS = utils.readfile("/proc/self/status"):match "Cpus_allowed_list:%s*(%S+)"
+local LOAD_CPU, SERVER_CPU = ALL_CPUS:match "^%d+", ALL_CPUS:match "%d+$"
+
+local function pin(pid, cpus)
+  local result = t.run { "taskset", "--all-tasks", "--pid", "--cpu-list", cpus, pid }
+  assert(result.status == 0, result.stderr)
+end
+
+---@param process spec.Process
+---@return number microseconds of user and system time so far, over all its threads
+function servers.cpu_time(process)
+  local clock, time = ffi.new "int[1]", ffi.new "BenchTime"
+  assert(ffi.C.clock_getcpuclockid(process.pid, clock) == 0 and ffi.C.clock_gettime(clock[0], time) == 0, "it ended")
+  return tonumber(time.seconds) * 1e6 + tonumber(time.nanoseconds) / 1e3
+end
+
+local function settings_for(options)
+  local settings = {}
+  for _, source in ipairs { servers.settings, options.env or {} } do
+    for name, value in pairs(source) do
+      settings[name] = value
+    end
+  end
+  if options.redis then
+    settings.REDIS_PORT = t.redis().port
+  end
+  return settings
+end
+
+local function start_nginx(name, settings)
+  settings.PORT, settings.TLS_PORT = t.free_port(), t.free_port()
+  local function template(file)
+    return (utils.readfile("scripts/benchmark/nginx/" .. file .. ".conf"):gsub("@([%u_]+)@", settings))
+  end
+  local folder = t.folder { ["nginx.conf"] = template "frame", ["server.conf"] = template(name) }
+  local nginx = t.spawn { "nginx", "-e", "stderr", "-p", folder.path, "-c", "nginx.conf" }
+  nginx:wait_port(settings.PORT)
+  nginx.url = settings.TLS and "https://127.0.0.1:" .. settings.TLS_PORT or "http://127.0.0.1:" .. settings.PORT
+  return nginx
+end
+
+--- Starts the origin, which lasts for the whole run.
+function servers.prepare()
+  if LOAD_CPU == SERVER_CPU then
+    print "There is only one CPU, so the server shares it with the load."
+  end
+  pin(uv.os_getpid(), LOAD_CPU)
+  local folder, certificates = t.folder(), t.certificates()
+  documents.write(folder)
+  servers.settings = {
+    ROOT = t.root,
+    DOCUMENTS = folder.path .. "/www",
+    JWT_KEY = servers.JWT_KEY,
+    CA = certificates.ca,
+    CERT = certificates.cert,
+    KEY = certificates.key,
+  }
+  local origin = settings_for {}
+  start_nginx("origin", origin)
+  servers.settings.ORIGIN_PORT, servers.settings.ORIGIN_TLS_PORT = origin.PORT, origin.TLS_PORT
+end
+
+---@class bench.Server
+---@field config? string a file in moongate/; without one, the server is nginx with Lua
+---@field env? table<string, string|number>
+---@field redis? boolean give it a Redis
+---@field workers? integer more than one may use every CPU
+
+---@param options bench.Server
+---@return spec.Gateway|spec.Process
+function servers.start(options)
+  local settings = settings_for(options)
+  local server = not options.config and start_nginx("peer", settings)
+    or t.gateway(nil, {
+      file = "scripts/benchmark/moongate/" .. options.config .. ".lua",
+      optimised = true,
+      listen = false,
+      workers = options.workers,
+      env = settings,
+    })
+  pin(server.pid, options.workers and ALL_CPUS or SERVER_CPU)
+  return server
+end
+
+return servers

@@ -1,0 +1,156 @@
+-- The ways to measure one side of a comparison. A side is a function that starts what it needs, and returns a
+-- function that gives one round's figure in microseconds, and then a sample of the JSON that the side produces.
+local cjson = require "cjson"
+local servers = require "scripts.benchmark.servers"
+local t = require "spec.support"
+
+local sides = {}
+
+local CONNECTIONS = 64
+
+---@class bench.Load
+---@field path string
+---@field token? string
+---@field headers? table<string, string>
+---@field body? fun(): string makes it a POST
+---@field member? string where a tool's reply holds its output
+---@field connections? integer
+---@field keys? integer send a random one of so many tokens
+
+local function headers_of(load)
+  local headers = { Authorization = "Bearer " .. (load.token or "0123456789abcdef") }
+  headers["Content-Type"] = load.body and "application/json"
+  for name, value in pairs(load.headers or {}) do
+    headers[name] = value
+  end
+  return headers
+end
+
+local function sample(server, load)
+  local request = { headers = headers_of(load), body = load.body and load.body() }
+  local reply = t.request(server.url, (load.body and "POST " or "GET ") .. load.path, request)
+  local value = reply.status == 200 and reply.json
+  if value and load.member then
+    value = (value.result or value)[load.member]
+  end
+  return value or error(("%s gave %d %s"):format(load.path, reply.status, reply.body:sub(1, 300)), 0)
+end
+
+--- Waits out the requests that wrk left behind, so that they are not charged to the next round.
+local function settle(server)
+  t.eventually(function()
+    local before = servers.cpu_time(server)
+    t.sleep(0.06)
+    return servers.cpu_time(server) - before < 3000
+  end, "the server to be idle")
+end
+
+---@return { cost: number, rate: number, p99: number }
+local function run_wrk(server, load, seconds, pause)
+  local command = { "wrk", "-t1", "-c" .. (load.connections or CONNECTIONS), "-d" .. seconds, "--timeout", "30",
+    "-s", "scripts/benchmark/wrk.lua", server.url .. load.path }
+  for name, value in pairs(headers_of(load)) do
+    table.insert(command, ("-H%s: %s"):format(name, value))
+  end
+  local body = load.body and t.folder():write("body", load.body())
+  local env = { WRK_BODY = body, WRK_KEYS = load.keys, WRK_EXPECT = load.member, WRK_PAUSE_MS = pause }
+  local before = servers.cpu_time(server)
+  local result = t.run(command, { env = env, timeout = seconds + 60 })
+  local used = servers.cpu_time(server) - before
+  local requests, duration, errors, p99 = result.stdout:match "result (%d+) (%d+) (%d+) (%d+)"
+  if errors ~= "0" or requests == "0" then
+    error(("a round failed\n%s%s%s"):format(result.stdout, result.stderr, server:stderr():sub(-1000)), 0)
+  end
+  settle(server)
+  return { cost = used / requests, rate = requests / duration * 1e6, p99 = tonumber(p99) }
+end
+
+--- The server's CPU time for a request under load.
+---@param options bench.Server
+---@param load bench.Load
+function sides.served(options, load)
+  return function()
+    local server = servers.start(options)
+    local value = sample(server, load)
+    run_wrk(server, load, 1)
+    return function(seconds)
+      return run_wrk(server, load, seconds).cost
+    end, value
+  end
+end
+
+--- Two sides that give the 99th percentile of latency at half of the peer's peak rate. wrk has no set rate, so each
+--- connection pauses between requests, for a time that is calibrated on the peer.
+---@param ours bench.Server
+---@param peer bench.Server
+---@param load bench.Load
+function sides.latencies(ours, peer, load)
+  local pause
+  local function calibrate(server)
+    local function cycle(rate)
+      return CONNECTIONS / rate * 1000
+    end
+    local wanted = 2 * cycle(run_wrk(server, load, 1).rate)
+    local got = cycle(run_wrk(server, load, 1, wanted).rate)
+    pause = math.max(wanted - (got - wanted), 0)
+  end
+  local function side(options)
+    return function()
+      local server = servers.start(options)
+      local value = sample(server, load)
+      run_wrk(server, load, 1)
+      if options == peer then
+        calibrate(server)
+      end
+      return function(seconds)
+        return run_wrk(server, load, seconds, pause).p99
+      end, value
+    end
+  end
+  return side(ours), side(peer)
+end
+
+--- The CPU time of a task of library.lua, in plain luajit.
+---@param task (string|number)[]
+---@param input? fun(): string
+function sides.library(task, input)
+  local function run(seconds)
+    local command = { "luajit", "scripts/benchmark/library.lua", seconds, unpack(task) }
+    local result = t.run(command, { env = servers.settings, stdin = input and input(), timeout = 10 * seconds + 120 })
+    assert(result.status == 0, result.stderr)
+    local cost, json = result.stdout:match "^(%S+)\n(.*)"
+    return tonumber(cost), json
+  end
+  return function()
+    return run, cjson.decode((select(2, run(0))))
+  end
+end
+
+--- The CPU time from nothing to accepting connections.
+---@param options bench.Server
+function sides.start(options)
+  return function()
+    return function()
+      local server = servers.start(options)
+      local cost = servers.cpu_time(server)
+      server:stop()
+      return cost
+    end
+  end
+end
+
+--- The CPU time of a reload.
+---@param options bench.Server
+function sides.reload(options)
+  return function()
+    local server = servers.start(options)
+    return function()
+      local before = servers.cpu_time(server)
+      assert(server:reload(), "the reload was refused")
+      settle(server)
+      return servers.cpu_time(server) - before
+    end
+  end
+end
+
+return sides
