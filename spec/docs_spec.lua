@@ -1,0 +1,48 @@
+local dir = require "pl.dir"
+local path = require "pl.path"
+local utils = require "pl.utils"
+local t = require "spec.support"
+
+local pages = dir.getallfiles("docs", "*.md")
+table.insert(pages, "README.md")
+table.sort(pages)
+
+--- A page with all but its blocks of one kind blanked, so that an error's line number is the page's own.
+local function blocks_of(text, kind)
+  local lines, inside = {}, false
+  for line in text:gmatch "([^\n]*)\n" do
+    local fence = line:match "^%s*```(.*)"
+    table.insert(lines, inside and not fence and line or "")
+    if fence then
+      inside = fence == kind
+    end
+  end
+  return table.concat(lines, "\n")
+end
+
+describe("the manual", function()
+  for _, page in ipairs(pages) do
+    local text = assert(utils.readfile(page))
+    local config = blocks_of(text, "lua")
+
+    if config:find "%S" then
+      it("has examples in " .. page .. " that load as one config", function()
+        local result = t.moongate({ "check" }, { config = config })
+        assert.equal(0, result.status, result.stderr)
+      end)
+    end
+
+    it("has no broken link in " .. page, function()
+      for target in text:gmatch "%]%(([^)#]+)[^)]*%)" do
+        assert(target:find "^https?://" or path.exists(path.join(path.dirname(page), target)), target .. " is missing")
+      end
+    end)
+  end
+
+  it("is listed, page by page, in the README", function()
+    local readme = assert(utils.readfile "README.md")
+    for _, page in ipairs(dir.getfiles("docs", "*.md")) do
+      assert(readme:find("(" .. page .. ")", 1, true), page .. " is not listed")
+    end
+  end)
+end)
