@@ -4,7 +4,8 @@
 #include "server/exchange.h"
 
 typedef struct Forward {
-  Slice url;      // with {name} and {name...} for the exchange's params
+  Slice url;      // its path may have {name} and {name...}
+  Fields params;  // a value for each of those
   Fields headers; // added, replacing the client's of the same name
   const Slice *keep;
   size_t keep_count;
@@ -14,5 +15,5 @@ typedef struct Forward {
   Nanos idle_timeout;
 } Forward;
 
-// Answers the exchange, now or later. Copies what it needs.
+// Answers the exchange, now or later. What `forward` points to lives as long as the exchange: in its arena, say.
 void forward_serve(const Forward *forward, const CallServices *services, Exchange *exchange);

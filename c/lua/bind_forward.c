@@ -1,0 +1,45 @@
+// core.forward.metatable marks the table that lua/moongate/forward.lua makes as a reply.
+#include "lua/bind.h"
+#include "lua/reply.h"
+#include "lua/request.h"
+#include "server/forward.h"
+
+static Slice copy_text(lua_State *L, int index, const char *key, Arena *arena) {
+  return arena_copy(arena, bind_get_slice(L, index, key));
+}
+
+// Reads a list of names and values, in turn.
+static Fields copy_fields(lua_State *L, int index, const char *key, Arena *arena) {
+  size_t count = 0;
+  const Slice *texts = bind_get_slices(L, index, key, arena, &count);
+  Field *fields = arena_alloc(arena, count / 2 * sizeof *fields);
+  for (size_t i = 0; i < count / 2; i++)
+    fields[i] = (Field){texts[2 * i], texts[2 * i + 1]};
+  return (Fields){fields, count / 2};
+}
+
+static void send_forward(lua_State *L, int index, Gateway *gateway, Exchange *exchange) {
+  Arena *arena = &exchange->arena;
+  Forward forward = {
+      .url = copy_text(L, index, "url", arena),
+      .params = copy_fields(L, index, "params", arena),
+      .headers = copy_fields(L, index, "headers", arena),
+      .secret_query = {copy_text(L, index, "secretName", arena), copy_text(L, index, "secret", arena)},
+      .options = bind_get_transport_options(L, index, arena),
+      .timeout = bind_get_duration(L, index, "timeout"),
+      .idle_timeout = gateway->app.limits.idle_timeout,
+  };
+  forward.keep = bind_get_slices(L, index, "keep", arena, &forward.keep_count);
+  forward_serve(&forward, &gateway->services, exchange);
+}
+
+static int check_request(lua_State *L) {
+  request_check(L, 1, bind_gateway(L));
+  return 0;
+}
+
+void bind_forward(lua_State *L, Gateway *gateway) {
+  bind_functions(L, gateway, (const luaL_Reg[]){{"check_request", check_request}, {0}});
+  reply_push_metatable(L, send_forward);
+  lua_setfield(L, -2, "metatable");
+}

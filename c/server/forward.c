@@ -1,0 +1,129 @@
+#include "server/forward.h"
+
+#include "base/memory.h"
+#include "server/forward_message.h"
+
+// Lives in the exchange's arena.
+typedef struct Relay {
+  Transfer transfer;
+  Forward forward;
+  Exchange *exchange;
+  Transport *transport;
+  Loop *loop;
+  Timer timer; // for the reply's head, and then for silence
+  Nanos last_heard;
+  bool paused;
+} Relay;
+
+static Relay *relay_of(Transfer *transfer) {
+  return CONTAINER_OF(transfer, Relay, transfer);
+}
+
+static void stop(void *work) {
+  Relay *relay = work;
+  timer_stop(&relay->timer);
+  relay->transport->cancel(relay->transport, &relay->transfer);
+  transfer_free(&relay->transfer);
+}
+
+// Says which call failed, without the query, where a secret may be.
+static Result *describe(const Relay *relay, Result *cause) {
+  const Transfer *transfer = &relay->transfer;
+  Slice rest = relay->forward.url;
+  Slice url = slice_cut(&rest, '?');
+  Result *failure = result_failf(
+      &(Failure){
+          .kind = result_kind(cause), .sent = transfer->sent, .retryable = transfer->repeatable || !transfer->sent},
+      "forwarding %s %.*s: %.*s", transfer->method, SLICE_ARGS(url), SLICE_ARGS(cause->failure->message));
+  result_release(cause);
+  return failure;
+}
+
+static void on_done(Transfer *transfer, Result *cause) {
+  Relay *relay = relay_of(transfer);
+  Exchange *exchange = relay->exchange;
+  Result *failure = cause ? describe(relay, cause) : NULL;
+  pending_cancel(&exchange->pending);
+  if (exchange->progress.streaming)
+    exchange_end(exchange, failure);
+  else
+    exchange_fail(exchange, failure);
+}
+
+static void on_head_overdue(Timer *timer) {
+  on_done(&CONTAINER_OF(timer, Relay, timer)->transfer, RESULT_FAIL(FAILURE_TIMEOUT, "no reply came in time"));
+}
+
+// While the relay is paused, the silence is the client's doing, and its connection keeps the time.
+static void check_silence(Timer *timer) {
+  Relay *relay = CONTAINER_OF(timer, Relay, timer);
+  Nanos now = loop_now(relay->loop);
+  Nanos end = (relay->paused ? now : relay->last_heard) + relay->forward.idle_timeout;
+  if (now < end)
+    timer_set(timer, relay->loop, end, check_silence);
+  else
+    on_done(&relay->transfer, RESULT_FAIL(FAILURE_TIMEOUT, "the reply was silent for idleTimeout"));
+}
+
+static void set_paused(Relay *relay, bool paused) {
+  relay->paused = paused;
+  relay->transport->pause(relay->transport, &relay->transfer, paused);
+}
+
+static void on_data(Transfer *transfer, Slice bytes) {
+  Relay *relay = relay_of(transfer);
+  relay->last_heard = loop_now(relay->loop);
+  if (!exchange_write(relay->exchange, bytes))
+    set_paused(relay, true);
+}
+
+static void on_writable(Exchange *exchange) {
+  Relay *relay = exchange->pending.work;
+  relay->last_heard = loop_now(relay->loop);
+  set_paused(relay, false);
+}
+
+static void on_head(Transfer *transfer) {
+  Relay *relay = relay_of(transfer);
+  relay->last_heard = loop_now(relay->loop);
+  timer_set(&relay->timer, relay->loop, relay->last_heard + relay->forward.idle_timeout, check_silence);
+  exchange_begin(relay->exchange, transfer->status, forward_reply_headers(transfer->reply_headers, relay->exchange));
+}
+
+static bool is_repeatable(const char *method) {
+  return !strcmp(method, "GET") || !strcmp(method, "HEAD") || !strcmp(method, "PUT") || !strcmp(method, "DELETE");
+}
+
+void forward_serve(const Forward *forward, const CallServices *services, Exchange *exchange) {
+  Result *failure = NULL;
+  Slice url = forward_url(forward, exchange, &failure);
+  if (failure) {
+    exchange_fail(exchange, failure);
+    return;
+  }
+  const char *method = arena_copy(&exchange->arena, exchange->method).data;
+  Relay *relay = arena_alloc(&exchange->arena, sizeof *relay);
+  *relay = (Relay){
+      .transfer = {.method = method,
+                   .url = url,
+                   .headers = forward_request_headers(forward, exchange),
+                   .body = exchange->body.length > 0 ? exchange->body : SLICE_NONE,
+                   .options = &relay->forward.options,
+                   .repeatable = is_repeatable(method),
+                   .verbatim = true,
+                   .deadline = NANOS_FOREVER,
+                   .max_bytes = SIZE_MAX,
+                   .on_head = on_head,
+                   .on_data = on_data,
+                   .on_done = on_done},
+      .forward = *forward,
+      .exchange = exchange,
+      .transport = services->transport,
+      .loop = services->generation->loop,
+  };
+  if (forward->timeout > 0)
+    timer_set(&relay->timer, relay->loop, loop_now(relay->loop) + forward->timeout, on_head_overdue);
+  exchange->on_writable = on_writable;
+  pending_begin(&exchange->pending, stop, relay);
+  relay->transport->start(relay->transport, &relay->transfer);
+}
