@@ -35,7 +35,7 @@ void generation_on_commit(Generation *generation, GenerationCallback *callback, 
 }
 
 void generation_on_start(Generation *generation, GenerationCallback *callback, void *argument) {
-  if (generation->loop)
+  if (generation->started)
     callback(argument);
   else
     add_hook(generation, &generation->start_hooks, callback, argument);
@@ -84,8 +84,8 @@ void generation_commit(Generation *generation) {
   run_hooks(&in_order);
 }
 
-void generation_start(Generation *generation, Loop *loop) {
-  generation->loop = loop;
+void generation_start(Generation *generation) {
+  generation->started = true;
   run_hooks(&generation->start_hooks);
 }
 

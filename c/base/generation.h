@@ -14,6 +14,7 @@ struct Generation {
   Loop *loop;
   Arena arena;
   bool committed;
+  bool started;
   void (*on_unpinned)(Generation *generation); // optional; the last pin has gone
   struct GenerationHook *commit_hooks, *start_hooks, *retire_hooks, *end_hooks;
   LIST_HEAD(, GenerationWork) work;
@@ -21,9 +22,10 @@ struct Generation {
 
 typedef void GenerationCallback(void *argument);
 
-// Runs at commit, in the order of registration, or at once after it. Each worker's generation runs its own, on any thread.
+// Runs at commit, in the order of registration, or at once after it. Each worker's generation runs its own, on any
+// thread.
 void generation_on_commit(Generation *generation, GenerationCallback *callback, void *argument);
-// Runs on the loop's thread once the generation has its loop and transport, or at once if it has them.
+// Runs on the loop's thread once the generation may use the network, or at once after that.
 void generation_on_start(Generation *generation, GenerationCallback *callback, void *argument);
 // Runs when a newer generation has taken over, or the gateway stops, on the loop's thread: the moment to start no more
 // background work, and to begin any farewell to a peer (as GenerationWork).
@@ -47,7 +49,7 @@ void generation_unpin(Generation *generation, GenerationWork *work);
 
 // For the generation's owner.
 void generation_commit(Generation *generation);
-void generation_start(Generation *generation, Loop *loop);
+void generation_start(Generation *generation);
 void generation_retire(Generation *generation);
 // Aborts the work that remains, runs the end hooks and frees the arena.
 void generation_end(Generation *generation);

@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { QUEUE_BYTES = 4 * 1024 * 1024, REST_MICROS = 5000, CLOSE_SECONDS = 1 };
+enum { QUEUE_BYTES = 4 * 1024 * 1024, REST_MICROS = 5000, CLOSE_SECONDS = 1, RECENT_EVENTS = 20, RECENT_BYTES = 1000 };
 
 struct Log {
   int descriptor;
@@ -25,6 +25,8 @@ struct Log {
   Buffer queue;
   Buffer batch;
   bool closing;
+  Buffer recent[RECENT_EVENTS]; // a ring, under the lock
+  size_t recent_count;
   atomic_uint_fast64_t dropped;
 };
 
@@ -89,6 +91,8 @@ void log_close(Log *log) {
   }
   buffer_free(&log->queue);
   buffer_free(&log->batch);
+  for (size_t i = 0; i < RECENT_EVENTS; i++)
+    buffer_free(&log->recent[i]);
   pthread_cond_destroy(&log->filled);
   pthread_mutex_destroy(&log->lock);
   free(log);
@@ -136,17 +140,44 @@ static void append_member(Buffer *line, const char *name, Slice text) {
   text_append_quoted(line, text);
 }
 
-void log_event(Log *log, const Clock *clock, const LogEvent *event) {
-  Buffer line = {0};
-  log_begin_line(&line, clock_unix(clock));
-  append_member(&line, "level", slice_of(event->level));
-  append_member(&line, "message", event->message);
-  append_member(&line, "requestId", event->request_id.length > 0 ? event->request_id : SLICE_NONE);
-  append_member(&line, "route", event->route);
-  append_member(&line, "kind", event->kind);
+static void append_event(Buffer *line, Nanos unix_time, const LogEvent *event) {
+  log_begin_line(line, unix_time);
+  append_member(line, "level", slice_of(event->level));
+  append_member(line, "message", event->message);
+  append_member(line, "requestId", event->request_id.length > 0 ? event->request_id : SLICE_NONE);
+  append_member(line, "route", event->route);
+  append_member(line, "kind", event->kind);
   if (event->fields.data)
-    buffer_printf(&line, ",\"fields\":%.*s", SLICE_ARGS(event->fields));
-  buffer_append(&line, SLICE("}\n"));
+    buffer_printf(line, ",\"fields\":%.*s", SLICE_ARGS(event->fields));
+  buffer_append(line, SLICE("}\n"));
+}
+
+static void remember(Log *log, Nanos unix_time, LogEvent event) {
+  event.fields = SLICE_NONE;
+  if (event.message.length > RECENT_BYTES)
+    event.message.length = RECENT_BYTES;
+  pthread_mutex_lock(&log->lock);
+  Buffer *line = &log->recent[log->recent_count++ % RECENT_EVENTS];
+  line->length = 0;
+  append_event(line, unix_time, &event);
+  pthread_mutex_unlock(&log->lock);
+}
+
+void log_event(Log *log, const Clock *clock, const LogEvent *event) {
+  if (!log)
+    return;
+  Nanos now = clock_unix(clock);
+  Buffer line = {0};
+  append_event(&line, now, event);
   log_line(log, buffer_slice(&line));
   buffer_free(&line);
+  if (strcmp(event->level, "error") == 0 || strcmp(event->level, "warn") == 0)
+    remember(log, now, *event);
+}
+
+void log_recent(Log *log, Buffer *lines) {
+  pthread_mutex_lock(&log->lock);
+  for (size_t i = 0; i < RECENT_EVENTS; i++)
+    buffer_append(lines, buffer_slice(&log->recent[(log->recent_count + i) % RECENT_EVENTS]));
+  pthread_mutex_unlock(&log->lock);
 }

@@ -28,3 +28,5 @@ typedef struct LogEvent {
 } LogEvent;
 
 void log_event(Log *log, const Clock *clock, const LogEvent *event);
+// Appends the latest events of level warn or error, oldest first, shortened and without their fields.
+void log_recent(Log *log, Buffer *lines);

@@ -22,6 +22,11 @@ static inline Result *pending_begin(Pending *pending, void (*cancel)(void *work)
   return NULL;
 }
 
+// For work whose caller never cancels.
+static inline void pending_ignore_cancel(void *work) {
+  (void)work;
+}
+
 // `done` may free the Pending or reuse it.
 static inline void pending_finish(Pending *pending, Result *result) {
   pending->cancel = NULL;

@@ -26,6 +26,23 @@ void *bind_check_handle(lua_State *L, int index, const char *type) {
   return NULL;
 }
 
+void bind_set_slice(lua_State *L, const char *key, Slice text) {
+  if (!text.data)
+    return;
+  bind_push_slice(L, text);
+  lua_setfield(L, -2, key);
+}
+
+void bind_push_fields(lua_State *L, Fields fields) {
+  lua_createtable(L, 2 * (int)fields.count, 0);
+  for (int i = 0; i < (int)fields.count; i++) {
+    bind_push_slice(L, fields.items[i].name);
+    lua_rawseti(L, -2, 2 * i + 1);
+    bind_push_slice(L, fields.items[i].value);
+    lua_rawseti(L, -2, 2 * i + 2);
+  }
+}
+
 Slice bind_check_slice(lua_State *L, int index) {
   Slice text;
   text.data = luaL_checklstring(L, index, &text.length);
@@ -90,6 +107,15 @@ const Slice *bind_get_slices(lua_State *L, int index, const char *key, Arena *ar
   }
   lua_pop(L, 1);
   return slices;
+}
+
+Fields bind_get_fields(lua_State *L, int index, const char *key, Arena *arena) {
+  size_t count;
+  const Slice *texts = bind_get_slices(L, index, key, arena, &count);
+  Field *fields = ARENA_ARRAY(arena, Field, count / 2);
+  for (size_t i = 0; i < count / 2; i++)
+    fields[i] = (Field){texts[2 * i], texts[2 * i + 1]};
+  return (Fields){fields, count / 2};
 }
 
 TransportOptions bind_get_transport_options(lua_State *L, int index, Arena *arena) {

@@ -13,13 +13,19 @@ static inline Gateway *bind_gateway(lua_State *L) {
   return lua_touserdata(L, lua_upvalueindex(1));
 }
 
-// A handle carries a pointer through Lua. What it points to lives as long as the generation. `type` is its C type's name.
+// A handle carries a pointer through Lua. What it points to lives as long as the generation. `type` is its C type's
+// name.
 void bind_push_handle(lua_State *L, const char *type, const void *pointer);
 void *bind_check_handle(lua_State *L, int index, const char *type);
 
 static inline void bind_push_slice(lua_State *L, Slice text) {
   lua_pushlstring(L, text.data, text.length);
 }
+
+// Sets a field of the table on top of the stack, unless the text is absent.
+void bind_set_slice(lua_State *L, const char *key, Slice text);
+// Pushes a list of a name, its value, the next name, and so on.
+void bind_push_fields(lua_State *L, Fields fields);
 
 Slice bind_check_slice(lua_State *L, int index);
 // Absent for nil.
@@ -35,6 +41,8 @@ Nanos bind_get_duration(lua_State *L, int index, const char *key);
 void *bind_get_handle(lua_State *L, int index, const char *key, const char *type);
 // A list of strings, copied into `arena`.
 const Slice *bind_get_slices(lua_State *L, int index, const char *key, Arena *arena, size_t *count);
+// A list as bind_push_fields makes it, copied into `arena`.
+Fields bind_get_fields(lua_State *L, int index, const char *key, Arena *arena);
 // The `tls` and `proxy` fields, copied into `arena`.
 TransportOptions bind_get_transport_options(lua_State *L, int index, Arena *arena);
 

@@ -141,6 +141,12 @@ static int invoke_binding(lua_State *L) {
   return task_await(L, wait, result, push_output_text, NULL);
 }
 
+// Has the handler stopped if its client leaves, whatever the method.
+static int stop_on_leave(lua_State *L) {
+  request_check(L, 1, bind_gateway(L))->stops_when_left = true;
+  return 0;
+}
+
 // Its upvalue is the metatable of bindings.
 static int new_binding(lua_State *L) {
   Binding binding = {bind_check_handle(L, 1, "Callable"), bind_check_handle(L, 2, "Binder")};
@@ -155,7 +161,7 @@ static int new_binding(lua_State *L) {
 void bind_route(lua_State *L, Gateway *gateway) {
   request_open(L, gateway);
   reply_open(L);
-  bind_functions(L, gateway, (const luaL_Reg[]){{"add", add_route}, {0}});
+  bind_functions(L, gateway, (const luaL_Reg[]){{"add", add_route}, {"stop_on_leave", stop_on_leave}, {0}});
 
   reply_push_metatable(L, send_binding);
   lua_newtable(L);

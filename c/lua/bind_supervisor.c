@@ -1,5 +1,7 @@
 // core.supervisor: each function is the one of that name in supervisor.h, and takes the handle that `create` gave.
+#include "base/memory.h"
 #include "lua/bind.h"
+#include "lua/errand.h"
 #include "lua/supervisor.h"
 #include "lua/task.h"
 
@@ -101,6 +103,61 @@ static int stuck_workers(lua_State *L) {
   return 1;
 }
 
+typedef struct TableReport {
+  Report report;
+  lua_State *L;
+  int table;
+} TableReport;
+
+// Pushes the table under that key of the one on top of the stack, making it if need be.
+static void descend(lua_State *L, Slice key) {
+  bind_push_slice(L, key);
+  lua_rawget(L, -2);
+  if (!lua_isnil(L, -1))
+    return;
+  lua_pop(L, 1);
+  lua_newtable(L);
+  bind_push_slice(L, key);
+  lua_pushvalue(L, -2);
+  lua_rawset(L, -4);
+}
+
+static void begin_figures(Report *report, const char *kind, Slice name) {
+  const TableReport *target = CONTAINER_OF(report, TableReport, report);
+  lua_settop(target->L, target->table);
+  descend(target->L, slice_of(kind));
+  descend(target->L, name);
+}
+
+static void set_figure(Report *report, const char *name, double value) {
+  lua_State *L = CONTAINER_OF(report, TableReport, report)->L;
+  lua_pushnumber(L, value);
+  lua_setfield(L, -2, name);
+}
+
+// Gives every figure, by kind and then by name.
+static int report_figures(lua_State *L) {
+  Supervisor *supervisor = self(L);
+  lua_newtable(L);
+  TableReport target = {{begin_figures, set_figure}, L, lua_gettop(L)};
+  supervisor_report(supervisor, &target.report);
+  lua_settop(L, target.table);
+  return 1;
+}
+
+static int recent_errors(lua_State *L) {
+  Buffer lines = {0};
+  log_recent(bind_gateway(L)->generation.process->errors, &lines);
+  return return_text(L, true, &lines);
+}
+
+static int send_errand(lua_State *L) {
+  Wait wait = task_wait(L, bind_gateway(L));
+  Result *result =
+      errand_send(supervisor_server(self(L)), bind_gateway(L)->generation.loop, bind_check_slice(L, 2), wait.pending);
+  return task_await(L, wait, result, task_push_value, NULL);
+}
+
 static int drain(lua_State *L) {
   Wait wait = task_wait(L, bind_gateway(L));
   return task_await(L, wait, supervisor_drain(self(L), wait.pending), task_push_value, NULL);
@@ -134,6 +191,9 @@ void bind_supervisor(lua_State *L, Gateway *gateway) {
       {"listen_admin", listen_admin},
       {"switch", switch_over},
       {"stuck_workers", stuck_workers},
+      {"report", report_figures},
+      {"recent_errors", recent_errors},
+      {"errand", send_errand},
       {"drain", drain},
       {"abandon", abandon},
       {"usable_cpus", usable_cpus},

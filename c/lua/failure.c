@@ -7,13 +7,6 @@
 
 #define ERR "moongate.err"
 
-static void set_text(lua_State *L, const char *key, Slice text) {
-  if (!text.data)
-    return;
-  bind_push_slice(L, text);
-  lua_setfield(L, -2, key);
-}
-
 static void set_json(lua_State *L, const char *key, Slice json) {
   Arena arena = {0};
   const char *problem;
@@ -41,13 +34,13 @@ static void set_headers(lua_State *L, Slice lines) {
 void failure_push(lua_State *L, const Failure *failure) {
   lua_checkstack(L, 4);
   lua_createtable(L, 0, 8);
-  set_text(L, "kind", slice_of(failure_kind_name(failure->kind)));
-  set_text(L, "message", failure->message.data ? failure->message : slice_of(failure_kind_name(failure->kind)));
-  set_text(L, "field", failure->field);
-  set_text(L, "method", failure->method);
-  set_text(L, "url", failure->url);
-  set_text(L, "tool", failure->tool);
-  set_text(L, "code", failure->code);
+  bind_set_slice(L, "kind", slice_of(failure_kind_name(failure->kind)));
+  bind_set_slice(L, "message", failure->message.data ? failure->message : slice_of(failure_kind_name(failure->kind)));
+  bind_set_slice(L, "field", failure->field);
+  bind_set_slice(L, "method", failure->method);
+  bind_set_slice(L, "url", failure->url);
+  bind_set_slice(L, "tool", failure->tool);
+  bind_set_slice(L, "code", failure->code);
   set_json(L, "data", failure->data);
   set_json(L, "guidance", failure->guidance);
   set_headers(L, failure->headers);

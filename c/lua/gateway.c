@@ -24,7 +24,10 @@ void gateway_init(Gateway *gateway, Process *process, lua_State *L) {
 
 void gateway_attach(Gateway *gateway, Loop *loop, Transport *transport) {
   gateway->services.transport = transport;
-  generation_start(&gateway->generation, loop);
+  gateway->generation.loop = loop;
+  // Plain Lua starts with its first call, so that loading a config to check it touches no network.
+  if (!gateway->may_block)
+    generation_start(&gateway->generation);
 }
 
 static void end_if_due(Timer *timer) {

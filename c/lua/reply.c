@@ -1,6 +1,5 @@
 #include "lua/reply.h"
 
-#include "base/memory.h"
 #include "base/text.h"
 #include "lua/bind.h"
 #include "lua/failure.h"
@@ -10,8 +9,8 @@
 #define ACTION_SLOT (-7411)
 #define KEPT_SCRATCH_BYTES ((size_t)256 * 1024)
 
-// The members of what mg.respond returns.
-enum { STATUS = 1, BODY, HEADER_LINES, HAS_CONTENT_TYPE };
+// The members of what mg.respond returns. Its headers are a list of a name, a value, a name, and so on.
+enum { STATUS = 1, BODY, HEADERS, HAS_CONTENT_TYPE };
 
 void reply_push_metatable(lua_State *L, ReplyAction *action) {
   lua_newtable(L);
@@ -79,47 +78,44 @@ static void send_response(lua_State *L, int index, Gateway *gateway, Exchange *e
   int base = lua_gettop(L);
   for (int member = STATUS; member <= HAS_CONTENT_TYPE; member++)
     lua_rawgeti(L, index, member);
-  buffer_append(exchange->reply_headers, bind_optional_slice(L, base + HEADER_LINES));
+  int count = lua_istable(L, base + HEADERS) ? (int)lua_objlen(L, base + HEADERS) : 0;
+  for (int i = 1; i < count; i += 2) {
+    lua_rawgeti(L, base + HEADERS, i);
+    lua_rawgeti(L, base + HEADERS, i + 1);
+    exchange_add_header(exchange, bind_optional_slice(L, -2), bind_optional_slice(L, -1));
+    lua_pop(L, 2);
+  }
   send_value(L, base + BODY, gateway, exchange, (int)lua_tointeger(L, base + STATUS),
              lua_toboolean(L, base + HAS_CONTENT_TYPE));
 }
 
-static bool is_set_by_server(Slice name) {
-  static const char *const NAMES[] = {"content-length", "transfer-encoding", "connection", "date", "x-request-id"};
-  for (size_t i = 0; i < COUNT_OF(NAMES); i++)
-    if (slice_equal_folded(name, slice_of(NAMES[i])))
-      return true;
-  return false;
-}
-
-// Pops a value, and adds its line to the text at `lines`.
-static void add_header_line(lua_State *L, int lines, Slice name) {
+// Pops a value, and adds it to the list at `list`, after the name that lies just above that.
+static void add_header(lua_State *L, int list) {
   if (!lua_isstring(L, -1) || !text_is_header_value(bind_check_slice(L, -1)))
-    luaL_error(L, "mg.respond: header %s must be text without line breaks or control characters", name.data);
-  lua_pushfstring(L, "%s%s: %s\r\n", lua_tostring(L, lines), name.data, lua_tostring(L, -1));
-  lua_replace(L, lines);
-  lua_pop(L, 1);
+    luaL_error(L, "mg.respond: header %s must be text without line breaks or control characters",
+               lua_tostring(L, list + 1));
+  int count = (int)lua_objlen(L, list);
+  lua_pushvalue(L, list + 1);
+  lua_rawseti(L, list, count + 1);
+  lua_rawseti(L, list, count + 2);
 }
 
-// Pushes the lines for the table of headers at `index`, and then whether they give a content type.
-static void push_header_lines(lua_State *L, int index) {
+// Pushes the list for the table of headers at `index`, and then whether they give a content type.
+static void push_headers(lua_State *L, int index) {
   bool typed = false;
-  lua_pushliteral(L, "");
-  int lines = lua_gettop(L);
-  for (lua_pushnil(L); lua_next(L, index); lua_settop(L, lines + 1)) {
+  lua_createtable(L, 4, 0);
+  int list = lua_gettop(L);
+  for (lua_pushnil(L); lua_next(L, index); lua_settop(L, list + 1)) {
     if (lua_type(L, -2) != LUA_TSTRING || !text_is_token(bind_check_slice(L, -2)))
       luaL_error(L, "mg.respond: each key of headers must be a header's name");
-    Slice name = bind_check_slice(L, -2);
-    if (is_set_by_server(name))
-      continue;
-    typed = typed || slice_equal_folded(name, SLICE("content-type"));
+    typed = typed || slice_equal_folded(bind_check_slice(L, -2), SLICE("content-type"));
     if (!lua_istable(L, -1)) {
-      add_header_line(L, lines, name);
+      add_header(L, list);
       continue;
     }
     for (int i = 1; i <= (int)lua_objlen(L, -1); i++) {
       lua_rawgeti(L, -1, i);
-      add_header_line(L, lines, name);
+      add_header(L, list);
     }
   }
   lua_pushboolean(L, typed);
@@ -133,9 +129,9 @@ static int respond(lua_State *L) {
   lua_createtable(L, HAS_CONTENT_TYPE, 0);
   if (!lua_isnil(L, 3)) {
     luaL_checktype(L, 3, LUA_TTABLE);
-    push_header_lines(L, 3);
+    push_headers(L, 3);
     lua_rawseti(L, 4, HAS_CONTENT_TYPE);
-    lua_rawseti(L, 4, HEADER_LINES);
+    lua_rawseti(L, 4, HEADERS);
   }
   for (int member = STATUS; member <= BODY; member++) {
     lua_pushvalue(L, member);

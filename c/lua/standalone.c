@@ -53,9 +53,9 @@ Gateway *standalone_open(lua_State *L) {
   standalone->log = log_open(STDERR_FILENO, false);
   process_init(&standalone->process, (Clock){0}, standalone->log, NULL);
   gateway_init(gateway, &standalone->process, own);
+  gateway->may_block = true;
   gateway_attach(gateway, loop, transport_create_curl(&standalone->process, loop));
   generation_commit(&gateway->generation);
-  gateway->may_block = true;
 
   lua_newtable(L);
   lua_pushcfunction(L, close_standalone);

@@ -60,10 +60,6 @@ struct Supervisor {
   Timer inspection;
 };
 
-static void ignore_cancel(void *work) {
-  (void)work;
-}
-
 static Nanos inspection_interval(const Supervisor *supervisor) {
   return nanos_max(nanos_min(supervisor->handler_cpu / 8, LONGEST_INSPECTION_INTERVAL), NANOS_MILLISECOND);
 }
@@ -129,7 +125,7 @@ Result *supervisor_next_signal(Supervisor *supervisor, Pending *pending) {
   if (number)
     return result_of_integer(number);
   supervisor->signal_waiter = pending;
-  return pending_begin(pending, ignore_cancel, NULL);
+  return pending_begin(pending, pending_ignore_cancel, NULL);
 }
 
 Supervisor *supervisor_create(Gateway *host) {
@@ -149,8 +145,14 @@ Supervisor *supervisor_create(Gateway *host) {
   return supervisor;
 }
 
-Process *supervisor_process(Supervisor *supervisor) {
-  return &supervisor->process;
+void supervisor_report(Supervisor *supervisor, Report *report) {
+  Process *process = &supervisor->process;
+  process_report(process, report);
+  report->begin(report, "process", SLICE(""));
+  report->figure(report, "connections", (double)server_connections(supervisor->server));
+  report->figure(report, "bufferedBytes", (double)process->buffered_bytes);
+  report->figure(report, "stuckWorkers", (double)supervisor_stuck_workers(supervisor));
+  report->figure(report, "droppedLogLines", (double)(log_dropped(process->errors) + log_dropped(process->access)));
 }
 
 Server *supervisor_server(Supervisor *supervisor) {
@@ -185,7 +187,7 @@ Result *supervisor_stage(Supervisor *supervisor, Slice path, Pending *pending) {
   load->pending = pending;
   int error = pthread_create(&load->thread, NULL, run_load, supervisor);
   if (!error)
-    return pending_begin(pending, ignore_cancel, NULL);
+    return pending_begin(pending, pending_ignore_cancel, NULL);
   free(load->path);
   return RESULT_FAIL(FAILURE_INTERNAL, "cannot start a thread to load the config: %s", strerror(error));
 }
@@ -244,14 +246,8 @@ bool supervisor_listen(Supervisor *supervisor, Slice address, Buffer *out) {
   return server_listen(supervisor->server, address, take_tls(supervisor, supervisor->listener_count++), out);
 }
 
-// The host's gateway ends with its Lua state, not with the listener.
-static void retire_admin(ServerApp *app) {
-  server_app_ended(app);
-}
-
 bool supervisor_listen_admin(Supervisor *supervisor, Slice address, Buffer *out) {
   Gateway *host = supervisor->host;
-  host->app.retire = retire_admin;
   supervisor->admin = server_create_inline(host->generation.process, supervisor->loop, &host->app);
   return server_listen(supervisor->admin, address, NULL, out);
 }
@@ -285,7 +281,7 @@ Result *supervisor_drain(Supervisor *supervisor, Pending *pending) {
   supervisor->drain_waiter = pending;
   server_drain(supervisor->server, loop_now(supervisor->loop) + supervisor->drain_timeout, on_workers_drained,
                supervisor);
-  return pending_begin(pending, ignore_cancel, NULL);
+  return pending_begin(pending, pending_ignore_cancel, NULL);
 }
 
 void supervisor_destroy(Supervisor *supervisor) {

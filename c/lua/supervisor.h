@@ -11,7 +11,8 @@ Supervisor *supervisor_create(Gateway *host);
 // After a clean drain, or before supervisor_start.
 void supervisor_destroy(Supervisor *supervisor);
 
-Process *supervisor_process(Supervisor *supervisor);
+// The figures of all shared objects, and the gateway's own under the kind "process".
+void supervisor_report(Supervisor *supervisor, Report *report);
 // NULL until supervisor_start.
 Server *supervisor_server(Supervisor *supervisor);
 

@@ -194,6 +194,7 @@ Wait task_wait(lua_State *L, Gateway *gateway) {
       refuse_to_wait(L, "while the config loads; call it from a handler or an operation");
     if (!gateway->may_block || task->running || scheduler->stopped)
       refuse_to_wait(L, "outside a handler or an operation");
+    generation_start(&gateway->generation);
     task->call = (Call){.deadline = loop_now(gateway->generation.loop) + gateway->services.timeout, .trace = &NO_TRACE};
   }
   return (Wait){task, &task->call, &task->pending};

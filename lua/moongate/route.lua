@@ -1,5 +1,7 @@
 -- mg.route: a method and a path, served by a handler or by a remote or operation.
 local core = require "moongate.core"
+local access = require "moongate.access"
+local binding = require "moongate.binding"
 local callable = require "moongate.callable"
 local declared = require "moongate.config.declared"
 local mistake = require "moongate.config.mistake"
@@ -25,13 +27,21 @@ local shape = require "moongate.config.shape"
 ---@class mg.RouteOptions
 ---@field handler mg.Handler? serves the request
 ---@field call mg.Callable? a remote or operation whose output is the reply
----@field bind table<string, string|{ value: any }>? where each input of `call` comes from
----@field auth (function|table)? identifies the caller
----@field allow (fun(identity: table): boolean)? must return true, or the caller gets 403
----@field limit table? a rate limit: { rate, per, by, store }
+---@field bind table<string, mg.Source>? where each input of `call` comes from
+---@field auth (mg.Auth|false)? identifies the caller
+---@field allow mg.Allow? must return true, or the caller gets 403
+---@field limit mg.LimitOptions? a rate limit
 ---@field status integer? the status of success; 200
 ---@field timeout string? this route's deadline
 ---@field description string? for the OpenAPI document
+
+---@class mg.Route: mg.RouteOptions
+---@field pattern string
+---@field method string
+---@field path string
+---@field placeholders string[]
+---@field binding { binder: userdata, sources: table<string, mg.ParsedSource> }? of `call`
+---@field internal { guarded: boolean }? marks an endpoint that Moongate itself declares
 
 local route = {}
 
@@ -88,7 +98,7 @@ local function split_pattern(pattern, path)
 end
 
 --- What serves a route once its caller is let in: its handler, or the binding of its `call`.
----@param record table
+---@param record mg.Route
 ---@param path string
 ---@return function|table
 local function target_of(record, path)
@@ -99,17 +109,17 @@ local function target_of(record, path)
   elseif record.handler then
     return record.handler
   end
-  local context = { method = record.method, placeholders = record.placeholders, identified = record.auth and true }
-  record.binding = require("moongate.binding").compile(record.call, record.bind, context, path)
+  local context = { method = record.method, placeholders = record.placeholders, identified = record.auth ~= nil }
+  record.binding = binding.compile(record.call, record.bind, context, mistake.join(path, "bind"))
   return core.route.binding(record.call.handle, record.binding.binder)
 end
 
----@param record table
+---@param record mg.Route
 ---@param target function|table
 ---@param path string
 ---@return function
 local function guarded(record, target, path)
-  local guard = require("moongate.access").guard(
+  local guard = access.guard(
     { auth = record.auth, allow = record.allow, limit = record.limit },
     { name = record.pattern, method = record.method, placeholders = record.placeholders, sealed = record.call ~= nil },
     path
@@ -123,6 +133,15 @@ local function guarded(record, target, path)
       return handler(req)
     end
     return target
+  end
+end
+
+---@param handler function
+---@return function
+local function with_stand_in(handler)
+  return function(req)
+    req.auth = declared.stand_in
+    return handler(req)
   end
 end
 
@@ -146,6 +165,9 @@ function route.declare(pattern, options, internal)
   local target = target_of(record, path)
   if record.auth or record.allow ~= nil or record.limit ~= nil then
     target = guarded(record, target, path)
+  end
+  if declared.testing and type(target) == "function" then
+    target = with_stand_in(target)
   end
   declared.add("route", record.pattern, record, path)
   local conflict = core.route.add(record, target)

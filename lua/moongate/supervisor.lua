@@ -10,6 +10,7 @@ local native = core.supervisor
 ---@field overrides { listen: string[]?, workers: integer? } from the command line
 ---@field summary table of the config being served
 ---@field workers integer
+---@field started number Unix seconds
 ---@field draining boolean
 ---@field reloads { begun: integer, ended: integer, refused: integer, problem: string? }
 local Supervisor = {}
@@ -144,6 +145,7 @@ function supervisor.run(path, overrides)
     handle = native.create(),
     path = path,
     overrides = overrides,
+    started = core.runtime.now(),
     draining = false,
     reloads = { begun = 0, ended = 0, refused = 0 },
   }, Supervisor)

@@ -1,4 +1,5 @@
 local core = require "moongate.core"
+local location = require "moongate.config.location"
 
 ---@param title string
 ---@param items table[]
@@ -17,29 +18,31 @@ local function print_section(title, items, columns)
   end
 end
 
----@param item table
----@return string, string
-local function name_alone(item)
-  return item.name, ""
-end
-
 ---@param summary table
 local function print_summary(summary)
   print_section("Routes", summary.routes, function(route)
     return route.pattern, (route.call and "calls " .. route.call or "handler") .. (route.auth and "" or "  (no auth)")
   end)
   print_section("Remotes and operations", summary.callables, function(callable)
-    return callable.name, callable.kind .. (callable.cache and ", cached in " .. callable.cache or "")
+    local kind = (callable.transport and callable.transport .. " " or "") .. callable.kind
+    return callable.name, kind .. (callable.cache and ", cached in " .. callable.cache or "")
   end)
-  print_section("Caches", summary.caches, name_alone)
-  print_section("Toolbridges", summary.toolbridges, name_alone)
+  print_section("Published tools", summary.tools, function(tool)
+    return tool.name, ("calls %s, at %s"):format(tool.call, tool.publication)
+  end)
+  print_section("Caches", summary.caches, function(cache)
+    return cache.name, cache.backend
+  end)
+  print_section("Toolbridges", summary.toolbridges, function(bridge)
+    return bridge.name, ""
+  end)
 end
 
 --- What a running gateway would stumble on, though the config loads.
 ---@param summary table
 ---@return string[]
 local function find_problems(summary)
-  local problems = {}
+  local problems = require("moongate.resources").problems()
   for _, listener in ipairs(summary.settings.listen) do
     if listener.cert then
       problems[#problems + 1] = select(2, core.supervisor.check_tls(listener.cert, listener.key))
@@ -51,14 +54,14 @@ end
 ---@type mg.Command
 return {
   summary = "Load the config, with no network, and list what it declares.",
-  run = function(arguments)
-    require("moongate.config.loader").load(arguments.config)
+  run = function()
+    require("moongate.config.loader").load(location.find())
     local summary = require "moongate.config.summary"()
     print_summary(summary)
     local problems = find_problems(summary)
     if #problems > 0 then
       error(table.concat(problems, "\nmoongate: "), 0)
     end
-    print(arguments.config .. " is valid")
+    print(location.find() .. " is valid")
   end,
 }

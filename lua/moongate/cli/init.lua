@@ -1,25 +1,20 @@
 -- The command line. Each command is a module here with a summary, its arguments, and a function that runs it.
 local argparse = require "argparse"
 local core = require "moongate.core"
+local location = require "moongate.config.location"
 
 ---@class mg.Command
 ---@field summary string
 ---@field arguments fun(parser: table)? adds the command's own arguments
+---@field passes_arguments boolean? all but -c and --help are for another program, and arrive as `passed`
 ---@field run fun(arguments: table): integer? gives the exit status, nil for 0; raises text for a failure
 
-local COMMANDS = { "run", "check", "openapi" }
-local DEFAULT_CONFIGS = { "gateway.lua", "config/gateway.lua" }
+local COMMANDS = { "run", "check", "test", "openapi" }
 
----@return string
-local function default_config()
-  for _, path in ipairs(DEFAULT_CONFIGS) do
-    local file = io.open(path)
-    if file then
-      file:close()
-      return path
-    end
-  end
-  error("found neither gateway.lua nor config/gateway.lua; name a config with -c FILE, or run `moongate init`", 0)
+---@type table<string, mg.Command>
+local commands = {}
+for _, name in ipairs(COMMANDS) do
+  commands[name] = require("moongate.cli." .. name)
 end
 
 ---@param parser table
@@ -37,14 +32,15 @@ end
 
 ---@return table
 local function build_parser()
-  local parser = argparse("moongate", "A gateway that calls HTTP and MCP remotes, and publishes them."):command_target "command"
+  local parser = argparse("moongate", "A gateway that calls HTTP and MCP remotes, and publishes them.")
+  parser:command_target "command"
   add_common(parser)
   parser:flag("--version", "Print the version and exit."):action(function()
     print("moongate " .. core.version)
     os.exit(0, true)
   end)
   for _, name in ipairs(COMMANDS) do
-    local command = require("moongate.cli." .. name)
+    local command = commands[name]
     local subparser = parser:command(name, command.summary)
     add_common(subparser)
     if command.arguments then
@@ -54,18 +50,30 @@ local function build_parser()
   return parser
 end
 
+--- Splits the arguments into ours and those that the command passes on.
+---@param argv string[]
+---@return string[] own
+---@return string[] passed
+local function split_arguments(argv)
+  local own, passed, command = {}, { [0] = argv[0] }, nil
+  for index, word in ipairs(argv) do
+    local names_config = argv[index - 1] == "-c" or argv[index - 1] == "--config"
+    local is_common = names_config or word == "-c" or word == "-h" or word == "--help" or word:find "^%-%-config%f[=%z]"
+    table.insert(command and command.passes_arguments and not is_common and passed or own, word)
+    command = command or (not is_common and commands[word])
+  end
+  return own, passed
+end
+
 --- Runs the program, and gives its exit status.
 ---@param argv string[]
 ---@return integer
 return function(argv)
-  local arguments = build_parser():parse(argv)
-  -- Looked for only by the commands that use it.
-  setmetatable(arguments, {
-    __index = function(_, key)
-      return key == "config" and default_config() or nil
-    end,
-  })
-  local ok, outcome = pcall(require("moongate.cli." .. arguments.command).run, arguments)
+  local own, passed = split_arguments(argv)
+  local arguments = build_parser():parse(own)
+  arguments.passed = passed
+  location.choose(arguments.config)
+  local ok, outcome = pcall(commands[arguments.command].run, arguments)
   if not ok then
     io.stderr:write("moongate: ", tostring(outcome), "\n")
     return 1

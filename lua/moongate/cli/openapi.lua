@@ -1,8 +1,10 @@
+local location = require "moongate.config.location"
+
 ---@type mg.Command
 return {
   summary = "Print the OpenAPI document of the config's routes.",
-  run = function(arguments)
-    require("moongate.config.loader").load(arguments.config)
+  run = function()
+    require("moongate.config.loader").load(location.find())
     print(require("moongate.openapi").document())
   end,
 }

@@ -1,3 +1,4 @@
+local location = require "moongate.config.location"
 local server = require "moongate.server"
 
 --- Turns a shape into a converter of arguments.
@@ -24,6 +25,6 @@ return {
   end,
   run = function(arguments)
     local listen = #arguments.listen > 0 and arguments.listen or nil
-    require("moongate.supervisor").run(arguments.config, { listen = listen, workers = arguments.workers })
+    require("moongate.supervisor").run(location.find(), { listen = listen, workers = arguments.workers })
   end,
 }

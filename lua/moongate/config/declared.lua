@@ -1,4 +1,5 @@
 -- What the config has declared so far, by kind and name. Each Lua state has its own.
+local core = require "moongate.core"
 local mistake = require "moongate.config.mistake"
 
 ---@alias mg.Kind "cache"|"callable"|"route"|"toolbridge"|"oauth2"|"publication"|"secret"|"settings"
@@ -9,7 +10,10 @@ local declared = {
   --- A digest of the source of the config and its modules, complete once the config has loaded.
   source_digest = "",
   --- True under moongate.testing.
-  testing = false,
+  testing = core.testing.stubbed,
+  --- Under moongate.testing, the identity that stands in for the check of the request being made.
+  ---@type table?
+  stand_in = nil,
 }
 
 ---@type table<mg.Kind, { list: any[], named: table<string, any>, places: table<string, string> }>

@@ -35,6 +35,7 @@ function loader.load(path)
   sandbox.install_searcher()
   core.runtime.begin_loading()
   require "moongate"
+  require "moongate.errand"
   local chunk, problem = sandbox.load_file(path)
   if chunk then
     local ok, raised = xpcall(chunk, with_location)

@@ -45,8 +45,8 @@ shape.table = of_type("table", "a table")
 shape.any = shape.where("a value", function()
   return true
 end)
-shape.name = shape.where("a non-empty string without control characters", function(value)
-  return type(value) == "string" and value:find "^[^%c]+$"
+shape.name = shape.where("a non-empty UTF-8 string without control characters", function(value)
+  return type(value) == "string" and value:find "^[^%c]+$" and core.json.encode(value)
 end)
 
 ---@param least integer

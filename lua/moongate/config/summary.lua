@@ -1,6 +1,7 @@
 -- What a loaded config declares, as plain data that holds no secret: for `moongate check`, the supervisor and /status.
 local core = require "moongate.core"
 local declared = require "moongate.config.declared"
+local resources = require "moongate.resources"
 local server = require "moongate.server"
 
 ---@param kind mg.Kind
@@ -14,23 +15,42 @@ local function list(kind, describe)
   return described
 end
 
+---@param record { name: string }
+---@return table
+local function name_alone(record)
+  return { name = record.name }
+end
+
+---@return table[]
+local function published_tools()
+  local tools = core.json.array {}
+  for _, publication in ipairs(declared.list "publication") do
+    for _, tool in ipairs(publication.catalog.tools) do
+      tools[#tools + 1] = { name = tool.name, call = tool.call.name, publication = publication.name:match "/.*" }
+    end
+  end
+  return tools
+end
+
 ---@return table
 return function()
   return {
     source = declared.source_digest,
     settings = server.settings(),
+    resources = resources.folder(),
     routes = list("route", function(route)
       local guarded = route.auth ~= nil or (route.internal and route.internal.guarded) or false
       return { pattern = route.pattern, call = route.call and route.call.name, auth = guarded }
     end),
     callables = list("callable", function(callable)
-      return { name = callable.name, kind = callable.kind, cache = callable.cache and callable.cache.name }
+      local cache = callable.cache and callable.cache.name
+      return { name = callable.name, kind = callable.kind, transport = callable.transport, cache = cache }
     end),
     caches = list("cache", function(cache)
-      return { name = cache.name }
+      return { name = cache.name, backend = cache.backend, maxBytes = cache.maxBytes }
     end),
-    toolbridges = list("toolbridge", function(bridge)
-      return { name = bridge.name }
-    end),
+    toolbridges = list("toolbridge", name_alone),
+    oauth2 = list("oauth2", name_alone),
+    tools = published_tools(),
   }
 end
