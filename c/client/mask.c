@@ -1,0 +1,33 @@
+#include "client/mask.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+static void hide(bool *hidden, Slice text, Slice secret) {
+  if (secret.length == 0)
+    return;
+  Slice rest = text;
+  for (const char *found; rest.length > 0 && (found = memmem(rest.data, rest.length, secret.data, secret.length));) {
+    memset(hidden + (found - text.data), true, secret.length);
+    rest = slice_skip(rest, (size_t)(found - rest.data) + secret.length);
+  }
+}
+
+// Everything is marked before anything is replaced, so that one secret cannot break up another that overlaps it.
+void mask_append(Buffer *out, Slice text, const Slice *secrets, size_t count) {
+  bool *hidden = memory_zeroed(text.length + 1);
+  for (size_t i = 0; i < count; i++) {
+    Slice after_scheme = secrets[i];
+    slice_cut(&after_scheme, ' ');
+    hide(hidden, text, secrets[i]);
+    hide(hidden, text, slice_trim(after_scheme));
+  }
+  for (size_t i = 0; i < text.length; i++) {
+    if (!hidden[i])
+      buffer_append_char(out, text.data[i]);
+    else if (i == 0 || !hidden[i - 1])
+      buffer_append(out, SLICE("***"));
+  }
+  free(hidden);
+}

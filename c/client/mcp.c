@@ -1,0 +1,180 @@
+// A call is a visit (mcp_visit.h), which takes a session from the pool (mcp_pool.h) or has one opened (mcp_handshake.h,
+// mcp_era.h), and then makes one exchange (mcp_exchange.h). The keeper (mcp_keeper.h) closes sessions.
+#include "client/mcp.h"
+
+#include "base/memory.h"
+#include "client/mcp_listing.h"
+#include "client/mcp_visit.h"
+
+#include <stdlib.h>
+
+enum { DEFAULT_MAX_SESSIONS = 10000, ERA_CACHE_BYTES = 4 * 1024 * 1024 };
+#define DEFAULT_IDLE (NANOS_SECOND * 600)
+
+struct McpClient {
+  McpEndpoint endpoint;
+  McpKeeper keeper;
+};
+
+static Digest server_identity(const McpSettings *settings) {
+  TransportOptions options = settings->options ? *settings->options : (TransportOptions){0};
+  const char *parts[] = {options.ca, options.cert, options.key, options.proxy};
+  Hasher hasher;
+  hasher_begin(&hasher);
+  hasher_add(&hasher, settings->url);
+  for (size_t i = 0; i < COUNT_OF(parts); i++)
+    hasher_add(&hasher, slice_of(parts[i]));
+  return hasher_end(&hasher);
+}
+
+static Digest pool_identity(const McpEndpoint *endpoint, size_t max_sessions, Nanos idle) {
+  int64_t rules[] = {endpoint->pinned, (int64_t)max_sessions, idle};
+  Hasher hasher;
+  hasher_begin(&hasher);
+  hasher_add(&hasher, digest_slice(&endpoint->server));
+  hasher_add(&hasher, (Slice){(const char *)rules, sizeof rules});
+  return hasher_end(&hasher);
+}
+
+McpClient *mcp_client_open(Generation *generation, const McpSettings *settings) {
+  McpClient *client = ARENA_NEW(&generation->arena, McpClient);
+  client->endpoint = (McpEndpoint){
+      .generation = generation,
+      .transport = settings->transport,
+      .options = settings->options,
+      .name = arena_copy(&generation->arena, settings->name),
+      .url = arena_copy(&generation->arena, settings->url),
+      .pinned = mcp_version_named(settings->protocol_version),
+      .server = server_identity(settings),
+      .flights = cache_open_private(generation, SLICE("mcp"), (CacheLimits){.max_bytes = ERA_CACHE_BYTES}),
+  };
+  size_t max_sessions = settings->max_sessions ? settings->max_sessions : DEFAULT_MAX_SESSIONS;
+  Nanos idle = settings->idle ? settings->idle : DEFAULT_IDLE;
+  Digest identity = pool_identity(&client->endpoint, max_sessions, idle);
+  client->endpoint.pool = mcp_pool_join(generation, &identity, max_sessions);
+  mcp_keeper_init(&client->keeper, &client->endpoint, idle);
+  return client;
+}
+
+typedef struct ToolCall {
+  McpVisit visit;
+  McpWaiter waiter;
+  McpCall *call;
+} ToolCall;
+
+static Result *send_call(McpVisit *visit, const McpSession *session) {
+  ToolCall *tool_call = CONTAINER_OF(visit, ToolCall, visit);
+  const McpCall *call = tool_call->call;
+  const McpToolParams *params = mcp_catalog_find(&session->catalog, call->tool);
+  if (params && params->problem) {
+    // The next call reads the schemas again, and so sees a repair.
+    mcp_pool_drop(visit->keeper->endpoint->pool, visit->slot, false);
+    return RESULT_FAIL(FAILURE_PROTOCOL, "the MCP server's tool cannot be called: an x-mcp-header in its schema %s",
+                       params->problem);
+  }
+  ARENA_ON_STACK(scratch, 2048);
+  Field headers[MCP_MAX_PARAMS + 1];
+  size_t count = params ? mcp_params_fill(params, call->arguments, &scratch, headers) : 0;
+  if (call->traceparent.length > 0 && !fields_find(call->headers, SLICE("traceparent")).data)
+    headers[count++] = (Field){SLICE("traceparent"), call->traceparent};
+  // Even a repeatable call is not the transport's to repeat: that would use its id twice.
+  McpRequest request = {
+      .session = session,
+      .method = SLICE("tools/call"),
+      .tool = call->tool,
+      .arguments = call->arguments,
+      .headers = {headers, count},
+      .secret = call->secret,
+      .deadline = call->deadline,
+      .max_bytes = call->max_bytes,
+  };
+  mcp_exchange_start(visit->keeper->endpoint, &request, &tool_call->waiter);
+  arena_free(&scratch);
+  return NULL;
+}
+
+static void on_call_reply(McpWaiter *waiter, const McpReply *reply) {
+  ToolCall *tool_call = CONTAINER_OF(waiter, ToolCall, waiter);
+  McpVisit *visit = &tool_call->visit;
+  if (reply->failure) {
+    mcp_visit_recover(visit, reply);
+    return;
+  }
+  McpResult result = {reply->result, reply->headers, mcp_slot_session(visit->slot)->id};
+  mcp_visit_finish(visit, tool_call->call->read(tool_call->call, &result));
+}
+
+static void destroy_call(McpVisit *visit) {
+  ToolCall *tool_call = CONTAINER_OF(visit, ToolCall, visit);
+  mcp_exchange_cancel(&tool_call->waiter);
+  free(tool_call);
+}
+
+Result *mcp_call_tool(McpClient *client, McpCall *call, Pending *pending) {
+  static const McpVisitKind kind = {send_call, destroy_call};
+  ToolCall *tool_call = memory_alloc(sizeof *tool_call);
+  *tool_call = (ToolCall){
+      .visit = {.kind = &kind,
+                .keeper = &client->keeper,
+                .headers = call->headers,
+                .deadline = call->deadline,
+                .repeatable = call->repeatable},
+      .waiter.on_reply = on_call_reply,
+      .call = call,
+  };
+  return mcp_visit_start(&tool_call->visit, pending);
+}
+
+typedef struct ToolList {
+  McpVisit visit;
+  McpListing listing;
+  Buffer json;
+} ToolList;
+
+static Result *send_listing(McpVisit *visit, const McpSession *session) {
+  ToolList *list = CONTAINER_OF(visit, ToolList, visit);
+  list->json.length = 0;
+  buffer_append_char(&list->json, '[');
+  mcp_listing_start(&list->listing, visit->keeper->endpoint, session, visit->deadline);
+  return NULL;
+}
+
+static void on_tool(McpListing *listing, const JsonNode *definition) {
+  ToolList *list = CONTAINER_OF(listing, ToolList, listing);
+  ARENA_ON_STACK(scratch, 1024);
+  bool discarded =
+      mcp_version_is_modern(listing->request.session->version) && mcp_params_read(&scratch, definition).problem;
+  arena_free(&scratch);
+  if (discarded)
+    return;
+  if (list->json.length > 1)
+    buffer_append_char(&list->json, ',');
+  json_write(&list->json, definition);
+}
+
+static void on_listed(McpListing *listing, const McpReply *reply) {
+  ToolList *list = CONTAINER_OF(listing, ToolList, listing);
+  if (reply->failure) {
+    mcp_visit_recover(&list->visit, reply);
+    return;
+  }
+  buffer_append_char(&list->json, ']');
+  mcp_visit_finish(&list->visit, result_of_json(buffer_slice(&list->json)));
+}
+
+static void destroy_listing(McpVisit *visit) {
+  ToolList *list = CONTAINER_OF(visit, ToolList, visit);
+  mcp_exchange_cancel(&list->listing.waiter);
+  buffer_free(&list->json);
+  free(list);
+}
+
+Result *mcp_list_tools(McpClient *client, Fields headers, Nanos deadline, Pending *pending) {
+  static const McpVisitKind kind = {send_listing, destroy_listing};
+  ToolList *list = memory_alloc(sizeof *list);
+  *list = (ToolList){
+      .visit = {.kind = &kind, .keeper = &client->keeper, .headers = headers, .deadline = deadline, .repeatable = true},
+      .listing = {.on_tool = on_tool, .on_end = on_listed},
+  };
+  return mcp_visit_start(&list->visit, pending);
+}

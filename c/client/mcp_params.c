@@ -1,0 +1,182 @@
+#include "client/mcp_params.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <stdlib.h>
+
+typedef struct SchemaWalk {
+  Arena *arena;
+  const char *problem;
+  size_t count;
+  McpParam found[MCP_MAX_PARAMS];
+} SchemaWalk;
+
+// A place that is reached from the schema's root through `properties` alone.
+typedef struct PropertyPath {
+  const struct PropertyPath *parent;
+  const JsonNode *name;
+  size_t depth;
+} PropertyPath;
+
+static bool is_among(const JsonNode *string, const char *const *words) {
+  for (; *words; words++)
+    if (json_text_equal(string, slice_of(*words)))
+      return true;
+  return false;
+}
+
+static bool fits_header(const JsonNode *type) {
+  static const char *const scalars[] = {"string", "integer", "boolean", NULL};
+  if (!json_is(type, JSON_KIND_ARRAY))
+    return is_among(type, scalars);
+  bool any = false;
+  JSON_EACH_ITEM(choice, type) {
+    if (is_among(choice, scalars))
+      any = true;
+    else if (!json_text_equal(choice, SLICE("null")))
+      return false;
+  }
+  return any;
+}
+
+static JsonPointer pointer_to(Arena *arena, const PropertyPath *path) {
+  Slice *steps = ARENA_ARRAY(arena, Slice, path->depth);
+  for (const PropertyPath *step = path; step->depth > 0; step = step->parent)
+    steps[step->depth - 1] = arena_copy(arena, json_text(arena, step->name));
+  return (JsonPointer){.steps = steps, .count = path->depth};
+}
+
+// Returns what is wrong with the annotation, or NULL.
+static const char *add_param(SchemaWalk *walk, const JsonNode *schema, const JsonNode *annotation,
+                             const PropertyPath *path) {
+  if (!path || path->depth == 0)
+    return "is on something other than a property";
+  if (!fits_header(JSON_GET(schema, "type")))
+    return "is on a property that is no string, integer or boolean";
+  Slice name = json_text(walk->arena, annotation);
+  if (name.length == 0 || !text_is_token(name))
+    return "is no header name";
+  if (walk->count == MCP_MAX_PARAMS)
+    return "is one of more than 64";
+  Slice header = arena_printf(walk->arena, "Mcp-Param-%.*s", SLICE_ARGS(name));
+  for (size_t i = 0; i < walk->count; i++)
+    if (slice_equal_folded(walk->found[i].header, header))
+      return "is used twice";
+  walk->found[walk->count++] = (McpParam){header, pointer_to(walk->arena, path)};
+  return NULL;
+}
+
+static void walk_schema(SchemaWalk *walk, const JsonNode *schema, const PropertyPath *path);
+
+static void walk_named_schemas(SchemaWalk *walk, const JsonNode *schemas, const PropertyPath *path) {
+  if (!json_is(schemas, JSON_KIND_OBJECT))
+    return;
+  JSON_EACH_MEMBER(name, schemas)
+    walk_schema(walk, name + 1, path ? &(PropertyPath){path, name, path->depth + 1} : NULL);
+}
+
+// `path` is NULL wherever an annotation is not allowed.
+static void walk_schema(SchemaWalk *walk, const JsonNode *schema, const PropertyPath *path) {
+  static const char *const hold_data[] = {"const", "default", "enum", "examples", NULL};
+  static const char *const hold_names[] = {
+      "$defs", "definitions", "patternProperties", "dependencies", "dependentRequired", "dependentSchemas", NULL};
+  if (json_is(schema, JSON_KIND_ARRAY))
+    JSON_EACH_ITEM(item, schema)
+      walk_schema(walk, item, NULL);
+  if (!json_is(schema, JSON_KIND_OBJECT))
+    return;
+  JSON_EACH_MEMBER(keyword, schema) {
+    if (walk->problem)
+      return;
+    if (json_text_equal(keyword, SLICE("x-mcp-header")))
+      walk->problem = add_param(walk, schema, keyword + 1, path);
+    else if (json_text_equal(keyword, SLICE("properties")))
+      walk_named_schemas(walk, keyword + 1, path);
+    else if (is_among(keyword, hold_names))
+      walk_named_schemas(walk, keyword + 1, NULL);
+    else if (!is_among(keyword, hold_data))
+      walk_schema(walk, keyword + 1, NULL);
+  }
+}
+
+McpToolParams mcp_params_read(Arena *arena, const JsonNode *definition) {
+  SchemaWalk walk = {.arena = arena};
+  walk_schema(&walk, JSON_GET(definition, "inputSchema"), &(PropertyPath){0});
+  if (!walk.problem && walk.count == 0)
+    return (McpToolParams){0};
+  size_t size = walk.count * sizeof(McpParam);
+  return (McpToolParams){
+      .tool = arena_copy(arena, json_text(arena, JSON_GET(definition, "name"))),
+      .problem = walk.problem,
+      .items = memcpy(arena_alloc(arena, size), walk.found, size),
+      .count = walk.count,
+  };
+}
+
+static bool needs_base64(Slice text) {
+  if (text.length == 0)
+    return false;
+  for (size_t i = 0; i < text.length; i++)
+    if ((unsigned char)text.data[i] < ' ' || (unsigned char)text.data[i] > '~')
+      return true;
+  if (slice_starts_with(text, SLICE("=?base64?")))
+    if (slice_equal(slice_skip(text, text.length - 2), SLICE("?=")))
+      return true;
+  return text.data[0] == ' ' || text.data[text.length - 1] == ' ';
+}
+
+Slice mcp_params_encode(Arena *arena, Slice text) {
+  if (!needs_base64(text))
+    return text;
+  Buffer base64 = {0};
+  text_append_base64(&base64, text);
+  Slice wrapped = arena_printf(arena, "=?base64?%s?=", buffer_string(&base64));
+  buffer_free(&base64);
+  return wrapped;
+}
+
+size_t mcp_params_fill(const McpToolParams *params, Slice arguments, Arena *arena, Field *headers) {
+  const char *problem;
+  const JsonNode *object = json_parse(arena, arguments, &problem);
+  size_t count = 0;
+  for (size_t i = 0; object && i < params->count; i++) {
+    const JsonNode *argument = json_pointer_find(object, &params->items[i].argument);
+    Slice digits = json_integer_text(arena, argument);
+    Slice text = digits.data ? digits : json_scalar_text(arena, argument);
+    if (text.data)
+      headers[count++] = (Field){params->items[i].header, mcp_params_encode(arena, text)};
+  }
+  return count;
+}
+
+void mcp_catalog_add(McpCatalog *catalog, Arena *arena, const JsonNode *definition) {
+  McpToolParams params = mcp_params_read(arena, definition);
+  if (!params.tool.data)
+    return;
+  if (catalog->count == catalog->capacity) {
+    catalog->capacity = catalog->capacity * 2 + 1;
+    catalog->tools =
+        arena_grow(arena, catalog->tools, catalog->count * sizeof params, catalog->capacity * sizeof params);
+  }
+  catalog->tools[catalog->count++] = params;
+}
+
+static int compare_tools(const void *left, const void *right) {
+  Slice a = ((const McpToolParams *)left)->tool;
+  Slice b = ((const McpToolParams *)right)->tool;
+  if (a.length != b.length)
+    return a.length < b.length ? -1 : 1;
+  return memcmp(a.data, b.data, a.length);
+}
+
+void mcp_catalog_sort(McpCatalog *catalog) {
+  if (catalog->count > 0)
+    qsort(catalog->tools, catalog->count, sizeof *catalog->tools, compare_tools);
+}
+
+const McpToolParams *mcp_catalog_find(const McpCatalog *catalog, Slice tool) {
+  if (catalog->count == 0)
+    return NULL;
+  return bsearch(&(McpToolParams){.tool = tool}, catalog->tools, catalog->count, sizeof *catalog->tools, compare_tools);
+}

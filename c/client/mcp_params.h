@@ -1,0 +1,40 @@
+// The arguments that a modern server wants repeated as Mcp-Param-* headers, as "x-mcp-header" in its schemas says.
+#pragma once
+
+#include "json/json.h"
+
+enum { MCP_MAX_PARAMS = 64 };
+
+typedef struct McpParam {
+  Slice header; // the whole name
+  JsonPointer argument;
+} McpParam;
+
+typedef struct McpToolParams {
+  Slice tool;
+  const char *problem; // why the tool must not be called, or NULL
+  const McpParam *items;
+  size_t count;
+} McpToolParams;
+
+// Reads one tool's definition. What is returned lives in `arena`, which a tool without annotations leaves untouched.
+McpToolParams mcp_params_read(Arena *arena, const JsonNode *definition);
+
+// Fills `headers`, which has room for all of the tool's, from the text of a call's arguments. Returns their number.
+size_t mcp_params_fill(const McpToolParams *params, Slice arguments, Arena *arena, Field *headers);
+
+// `text` as the value of Mcp-Name or Mcp-Param-*: itself if a header carries it unharmed, else wrapped Base64.
+Slice mcp_params_encode(Arena *arena, Slice text);
+
+// The tools of one server that have annotations. A zeroed McpCatalog is empty and ready.
+typedef struct McpCatalog {
+  McpToolParams *tools;
+  size_t count;
+  size_t capacity;
+} McpCatalog;
+
+void mcp_catalog_add(McpCatalog *catalog, Arena *arena, const JsonNode *definition);
+// Comes between adding and finding.
+void mcp_catalog_sort(McpCatalog *catalog);
+// NULL for a tool that needs no header.
+const McpToolParams *mcp_catalog_find(const McpCatalog *catalog, Slice tool);
