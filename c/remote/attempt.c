@@ -1,0 +1,193 @@
+#include "base/memory.h"
+#include "base/text.h"
+#include "client/mask.h"
+#include "remote/fetch.h"
+
+static const CallServices *services_of(const Fetch *fetch) {
+  return fetch->remote->callable.services;
+}
+
+static size_t reply_limit(const Fetch *fetch) {
+  size_t own = fetch->remote->max_bytes, servers = services_of(fetch)->max_response_bytes;
+  return own && own < servers ? own : servers;
+}
+
+// Takes over an outcome, and gives a failure what the transfer knows of it.
+static Result *annotated(Result *result, bool sent, Slice headers) {
+  if (!result->failure)
+    return result;
+  Failure failure = *result->failure;
+  failure.sent = sent;
+  failure.headers = headers;
+  Result *copy = result_of_failure(&failure);
+  result_release(result);
+  return copy;
+}
+
+static void observe_reply(const Fetch *fetch, int status) {
+  if (fetch->observer)
+    fetch->observer->reply(fetch->observer, status,
+                           loop_now(services_of(fetch)->generation->loop) - fetch->attempt_began);
+}
+
+static Result *map_reply(const Fetch *fetch, PlanReply reply) {
+  reply.unix_now = clock_unix(&services_of(fetch)->generation->process->clock);
+  reply.observer = fetch->observer ? &fetch->observer->plan : NULL;
+  return plan_map_reply(fetch->remote->plan, &reply);
+}
+
+static void join_text_blocks(Buffer *out, const JsonNode *result, Arena *scratch) {
+  const JsonNode *content = JSON_GET(result, "content");
+  if (!json_is(content, JSON_KIND_ARRAY))
+    return;
+  bool first = true;
+  JSON_EACH_ITEM(block, content) {
+    if (!json_text_equal(JSON_GET(block, "type"), SLICE("text")))
+      continue;
+    if (!first)
+      buffer_append_char(out, '\n');
+    first = false;
+    buffer_append(out, json_text(scratch, JSON_GET(block, "text")));
+  }
+}
+
+static Result *map_tool_output(const Fetch *fetch, const McpResult *result, Slice text) {
+  PlanReply reply = {.status = 200, .headers = result->headers};
+  if (fetch->remote->source == REMOTE_SOURCE_TEXT)
+    reply.body = text;
+  else if (fetch->remote->source == REMOTE_SOURCE_RESULT)
+    reply.document = result->document;
+  else
+    reply.document = JSON_GET(result->document, "structuredContent");
+  Result *output = map_reply(fetch, reply);
+  if (result_kind(output) != FAILURE_MAPPING || fetch->remote->source != REMOTE_SOURCE_STRUCTURED || reply.document)
+    return output;
+  Result *advice =
+      result_failf(output->failure, "%.*s; the tool gave no structuredContent, so try response.source = \"text\"",
+                   SLICE_ARGS(output->failure->message));
+  result_release(output);
+  return advice;
+}
+
+static Result *tool_failure(Slice text, Slice session_id) {
+  Buffer masked = {0};
+  mask_append(&masked, text.length ? text : SLICE("the tool failed and gave no text"), &session_id, 1);
+  Result *failure = result_of_failure(&(Failure){.kind = FAILURE_TOOL, .message = buffer_slice(&masked)});
+  buffer_free(&masked);
+  return failure;
+}
+
+static Result *read_tool_result(McpCall *call, const McpResult *result) {
+  Fetch *fetch = CONTAINER_OF(call, Fetch, tool_call);
+  observe_reply(fetch, 200);
+  bool failed = json_is(JSON_GET(result->document, "isError"), JSON_KIND_TRUE);
+  Buffer text = {0};
+  if (failed || (fetch->remote->source == REMOTE_SOURCE_TEXT && plan_reads_body(fetch->remote->plan)))
+    join_text_blocks(&text, result->document, &fetch->arena);
+  Result *outcome = failed ? tool_failure(buffer_slice(&text), result->session_id)
+                           : map_tool_output(fetch, result, buffer_slice(&text));
+  buffer_free(&text);
+  return annotated(outcome, true, SLICE_NONE);
+}
+
+static Result *start_tool_call(Fetch *fetch) {
+  fetch->tool_call = (McpCall){
+      .tool = fetch->remote->tool,
+      .arguments = fetch->request.body,
+      .headers = fetch->request.headers,
+      .secret = fetch->secret,
+      .traceparent = fetch->trace.traceparent[0] ? slice_of(fetch->trace.traceparent) : SLICE_NONE,
+      .repeatable = fetch->remote->callable.repeatable,
+      .deadline = fetch->deadline,
+      .max_bytes = reply_limit(fetch),
+      .read = read_tool_result,
+  };
+  return mcp_call_tool(fetch->remote->mcp, &fetch->tool_call, &fetch->step);
+}
+
+static Result *read_stubbed_tool_result(Fetch *fetch) {
+  const Transfer *transfer = &fetch->transfer;
+  const char *problem = NULL;
+  const JsonNode *document = json_parse_padded(&fetch->arena, buffer_slice(&transfer->reply_body), &problem);
+  if (!json_is(document, JSON_KIND_OBJECT))
+    return RESULT_FAIL(FAILURE_PROTOCOL, "the stub's reply is not a tool result");
+  return read_tool_result(&fetch->tool_call, &(McpResult){.document = document, .headers = transfer->reply_headers});
+}
+
+static Result *read_reply(Fetch *fetch, Slice body) {
+  const Transfer *transfer = &fetch->transfer;
+  if (fetch->remote->mcp && transfer->status / 100 == 2)
+    return read_stubbed_tool_result(fetch);
+  observe_reply(fetch, transfer->status);
+  return map_reply(fetch, (PlanReply){.status = transfer->status, .headers = transfer->reply_headers, .body = body});
+}
+
+static Slice retry_after_line(Fetch *fetch) {
+  Slice value = fields_find(fetch->transfer.reply_headers, SLICE("Retry-After"));
+  if (value.length == 0 || !text_is_header_value(value))
+    return SLICE_NONE;
+  return arena_printf(&fetch->arena, "Retry-After: %.*s\r\n", SLICE_ARGS(value));
+}
+
+static void on_transfer_done(Transfer *transfer, Result *failure) {
+  Fetch *fetch = CONTAINER_OF(transfer, Fetch, transfer);
+  Result *result = failure;
+  // A refusal is still a refusal when its page is too large or cannot be unpacked.
+  FailureKind kind = failure ? result_kind(failure) : FAILURE_NONE;
+  if ((kind == FAILURE_SIZE || kind == FAILURE_DECODE) && transfer->status >= 300) {
+    result_release(failure);
+    result = read_reply(fetch, SLICE(""));
+  } else if (!failure) {
+    fetch->remote->last_reply_bytes = transfer->reply_body.length;
+    result = read_reply(fetch, buffer_slice(&transfer->reply_body));
+  }
+  result = annotated(result, transfer->sent || transfer->status,
+                     result_kind(result) == FAILURE_STATUS ? retry_after_line(fetch) : SLICE_NONE);
+  transfer_free(transfer);
+  pending_finish(&fetch->step, result);
+}
+
+static void cancel_transfer(void *work) {
+  Fetch *fetch = work;
+  Transport *transport = services_of(fetch)->transport;
+  transport->cancel(transport, &fetch->transfer);
+}
+
+static Fields headers_with_trace(Fetch *fetch) {
+  Fields headers = fetch->request.headers;
+  if (!fetch->trace.traceparent[0] || fields_find(headers, SLICE("traceparent")).data)
+    return headers;
+  Field *items = arena_alloc(&fetch->arena, (headers.count + 1) * sizeof *items);
+  for (size_t i = 0; i < headers.count; i++)
+    items[i] = headers.items[i];
+  items[headers.count] = (Field){SLICE("traceparent"), slice_of(fetch->trace.traceparent)};
+  return (Fields){items, headers.count + 1};
+}
+
+static Result *start_transfer(Fetch *fetch) {
+  const Remote *remote = fetch->remote;
+  fetch->transfer = (Transfer){
+      .name = remote->callable.name,
+      .method = remote->method,
+      .url = fetch->request.url,
+      .headers = headers_with_trace(fetch),
+      .body = fetch->request.body,
+      .options = &remote->options,
+      .repeatable = remote->callable.repeatable,
+      .deadline = fetch->deadline,
+      .max_bytes = reply_limit(fetch),
+      .expected_bytes = remote->last_reply_bytes,
+      .on_done = on_transfer_done,
+  };
+  Transport *transport = services_of(fetch)->transport;
+  transport->start(transport, &fetch->transfer);
+  return pending_begin(&fetch->step, cancel_transfer, fetch);
+}
+
+Result *attempt_start(Fetch *fetch) {
+  if (fetch->observer) {
+    disclose_request(fetch);
+    fetch->attempt_began = loop_now(services_of(fetch)->generation->loop);
+  }
+  return fetch->remote->mcp && !services_of(fetch)->stubbed ? start_tool_call(fetch) : start_transfer(fetch);
+}

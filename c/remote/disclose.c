@@ -1,0 +1,132 @@
+// An upstream may quote back what it was sent, so whatever a failure keeps of its words is masked here.
+#include "base/text.h"
+#include "client/mask.h"
+#include "remote/fetch.h"
+
+typedef struct Secrets {
+  Arena *arena;
+  Slice *items;
+  size_t count;
+} Secrets;
+
+static Slice keep(Arena *arena, Buffer *text) {
+  Slice copy = arena_copy(arena, buffer_slice(text));
+  buffer_free(text);
+  return copy;
+}
+
+static bool is_secret_header(const PlanRequest *request, size_t index) {
+  Slice name = request->headers.items[index].name;
+  return index >= request->fixed_headers && !slice_equal_folded(name, SLICE("Accept")) &&
+         !slice_equal_folded(name, SLICE("Content-Type"));
+}
+
+// The mapped header values, and the credential as it would stand in a header, a URL and JSON.
+static Secrets secrets_of(Fetch *fetch) {
+  const PlanRequest *request = &fetch->request;
+  Secrets secrets = {&fetch->arena, ARENA_ARRAY(&fetch->arena, Slice, request->headers.count + 3), 0};
+  for (size_t i = 0; i < request->headers.count; i++)
+    if (is_secret_header(request, i))
+      secrets.items[secrets.count++] = request->headers.items[i].value;
+  if (!fetch->secret.data)
+    return secrets;
+  Buffer percent = {0}, quoted = {0};
+  text_append_percent(&percent, fetch->secret);
+  text_append_quoted(&quoted, fetch->secret);
+  quoted.length--;
+  secrets.items[secrets.count++] = fetch->secret;
+  secrets.items[secrets.count++] = keep(secrets.arena, &percent);
+  secrets.items[secrets.count++] = slice_skip(keep(secrets.arena, &quoted), 1);
+  return secrets;
+}
+
+static Slice mask(const Secrets *secrets, Slice text) {
+  if (!text.data)
+    return text;
+  Buffer masked = {0};
+  mask_append(&masked, text, secrets->items, secrets->count);
+  return keep(secrets->arena, &masked);
+}
+
+// Masks inside the strings that are values, so that it stays JSON of the same shape.
+static void mask_node(const Secrets *secrets, JsonNode *node) {
+  if (node->kind == JSON_KIND_STRING) {
+    Slice text = mask(secrets, json_text(secrets->arena, node));
+    *node = (JsonNode){
+        .text = text.data, .length = (uint32_t)text.length, .kind = JSON_KIND_STRING, .form = JSON_FORM_LITERAL};
+  } else if (node->kind == JSON_KIND_ARRAY) {
+    JSON_EACH_ITEM(item, node)
+      mask_node(secrets, (JsonNode *)item);
+  } else if (node->kind == JSON_KIND_OBJECT) {
+    JSON_EACH_MEMBER(key, node)
+      mask_node(secrets, (JsonNode *)key + 1);
+  }
+}
+
+static Slice mask_json(const Secrets *secrets, Slice json) {
+  const char *problem = NULL;
+  JsonNode *root = json.data ? (JsonNode *)json_parse_padded(secrets->arena, json, &problem) : NULL;
+  if (!root)
+    return SLICE_NONE;
+  mask_node(secrets, root);
+  Buffer masked = {0};
+  json_write(&masked, root);
+  return keep(secrets->arena, &masked);
+}
+
+// A refusal of the gateway's own credential, or of its proxy's, is not the caller's to fix.
+static bool passes_on(const Remote *remote, const Failure *failure) {
+  if (failure->kind != FAILURE_STATUS)
+    return failure->kind == FAILURE_TOOL;
+  bool about_credential = remote->credential.name.text.data && (failure->status == 401 || failure->status == 403);
+  return failure->status / 100 == 4 && failure->status != 407 && !about_credential;
+}
+
+static Slice full_message(Fetch *fetch, const Secrets *secrets, const Failure *failure) {
+  const Remote *remote = fetch->remote;
+  if (failure->kind == FAILURE_TOOL)
+    return mask(secrets, failure->message);
+  bool unsure = fetch->sent && !remote->callable.repeatable &&
+                (failure->kind == FAILURE_TRANSPORT || failure->kind == FAILURE_TIMEOUT);
+  return arena_printf(&fetch->arena, "remote \"%s\": %s %s: %.*s%s", remote->callable.name.data,
+                      remote->mcp ? remote->tool.data : remote->method, remote->url.data, SLICE_ARGS(failure->message),
+                      unsure ? "; the request was sent, so its outcome is unknown" : "");
+}
+
+Result *disclose_failure(Fetch *fetch, Result *result) {
+  const Remote *remote = fetch->remote;
+  Secrets secrets = secrets_of(fetch);
+  Failure failure = *result->failure;
+  bool may_help = failure.retryable || failure.kind == FAILURE_UNAVAILABLE || failure_is_passing(&failure);
+  failure.sent = fetch->sent;
+  failure.retryable = may_help && (!fetch->sent || remote->callable.repeatable);
+  failure.passes = passes_on(remote, &failure);
+  failure.message = full_message(fetch, &secrets, &failure);
+  failure.data = mask_json(&secrets, failure.data);
+  failure.method = slice_of(remote->method);
+  failure.url = remote->url;
+  failure.tool = remote->tool;
+  Result *disclosed = result_of_failure(&failure);
+  result_release(result);
+  return disclosed;
+}
+
+void disclose_request(Fetch *fetch) {
+  const Remote *remote = fetch->remote;
+  const PlanRequest *request = &fetch->request;
+  Secrets secrets = secrets_of(fetch);
+  Field *headers = ARENA_ARRAY(&fetch->arena, Field, request->headers.count);
+  for (size_t i = 0; i < request->headers.count; i++) {
+    headers[i] = request->headers.items[i];
+    if (is_secret_header(request, i))
+      headers[i].value = mask(&secrets, headers[i].value);
+  }
+  fetch->observer->request(fetch->observer, &(ObservedRequest){
+                                                .remote = remote->callable.name,
+                                                .method = slice_of(remote->method),
+                                                .url = mask(&secrets, request->url),
+                                                .tool = remote->tool,
+                                                .headers = {headers, request->headers.count},
+                                                .body = mask(&secrets, request->body),
+                                            });
+}
