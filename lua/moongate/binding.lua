@@ -21,6 +21,8 @@ local types = require "moongate.types"
 ---@field identified? boolean There is an identity to bind from.
 ---@field shared? boolean The body is meant for another call too, so its unknown members are not refused.
 
+---@alias mg.Bindable { input: mg.TypeInfo, explicit: table<string, boolean>?, open_input: boolean? }
+
 local binding = {}
 
 local FORMS = "path.NAME, query.NAME, header.NAME, body, body.SELECTOR, auth.SELECTOR, ip or { value = X }"
@@ -115,15 +117,34 @@ local function body_is_input(sources)
   return fills_fields
 end
 
+--- A call that takes any fields gets those that the route or the tool names.
+---@param callable mg.Bindable
+---@param ... table<string, any> sets of names
+---@return mg.TypeInfo
+local function input_of(callable, ...)
+  if not callable.open_input then
+    return callable.input
+  end
+  local input = types.empty_record()
+  for _, names in ipairs { callable.input.fields, ... } do
+    for name in pairs(names) do
+      input.fields[name] = callable.input.fields[name] or types.anything
+    end
+  end
+  return input
+end
+
 --- Checks `bind`, and gives every input its one source.
----@param callable { input: mg.TypeInfo, explicit: table<string, boolean>? }
+---@param callable mg.Bindable
 ---@param bind table<string, mg.Source>?
 ---@param options mg.BindingOptions
 ---@param path string the key path of `bind`
 ---@return { binder: userdata, sources: table<string, mg.ParsedSource> }
 function binding.compile(callable, bind, options, path)
-  local fields, sources, placeholders = callable.input.fields or {}, {}, placeholders_of(options)
   bind = shape.optional(shape.map(shape.any), {})(bind, path)
+  local placeholders = placeholders_of(options)
+  local input = input_of(callable, bind, placeholders)
+  local fields, sources = input.fields or {}, {}
   for _, name in ipairs(shape.sorted_keys(bind)) do
     local at = mistake.join(path, name)
     if not fields[name] then
@@ -140,7 +161,7 @@ function binding.compile(callable, bind, options, path)
     sources[name] = sources[name] or default_source(name, options, placeholders)
   end
   local strict = options.tool or (not options.shared and body_is_input(sources))
-  local description = { input = callable.input, sources = sources, tool = options.tool, strict = strict }
+  local description = { input = input, sources = sources, tool = options.tool, strict = strict }
   return { binder = types.compile_as(description, "Binder", path), sources = sources }
 end
 
