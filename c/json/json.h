@@ -56,6 +56,8 @@ typedef struct JsonPointer {
 
 // Copies `text` into `arena`. False if it is no pointer.
 bool json_pointer_parse(Arena *arena, Slice text, JsonPointer *pointer);
+// A list index: digits with no leading zero. For anything else SIZE_MAX, which no list reaches.
+size_t json_parse_index(Slice step);
 const JsonNode *json_pointer_find(const JsonNode *root, const JsonPointer *pointer);
 
 // Appends the value without white space. Numbers keep their text.

@@ -30,8 +30,7 @@ bool json_pointer_parse(Arena *arena, Slice text, JsonPointer *pointer) {
   return true;
 }
 
-// SIZE_MAX, which no list reaches, if the step is no index.
-static size_t step_index(Slice step) {
+size_t json_parse_index(Slice step) {
   if (step.length == 0 || step.length > 9 || (step.length > 1 && step.data[0] == '0'))
     return SIZE_MAX;
   size_t index = 0;
@@ -47,7 +46,7 @@ const JsonNode *json_pointer_find(const JsonNode *root, const JsonPointer *point
   const JsonNode *node = root;
   for (size_t i = 0; node && i < pointer->count; i++) {
     Slice step = pointer->steps[i];
-    node = node->kind == JSON_KIND_ARRAY ? json_item(node, step_index(step)) : json_member(node, step);
+    node = node->kind == JSON_KIND_ARRAY ? json_item(node, json_parse_index(step)) : json_member(node, step);
   }
   return node;
 }

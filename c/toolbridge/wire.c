@@ -1,6 +1,7 @@
 #include "toolbridge/wire.h"
 
 #include "base/text.h"
+#include "client/mask.h"
 
 // A shorter credential could be an ordinary word of a message.
 enum { SHORTEST_MASKED = 8 };
@@ -121,18 +122,6 @@ static Slice first_text(Arena *arena, const JsonNode *first, const JsonNode *sec
   return text.length > 0 ? text : fallback;
 }
 
-// An endpoint that rejects a credential may well quote it, and the message goes to a model.
-static void append_masked(Buffer *out, Slice text, Slice secret) {
-  const char *found;
-  while (secret.length >= SHORTEST_MASKED && (found = memmem(text.data, text.length, secret.data, secret.length))) {
-    size_t before = (size_t)(found - text.data);
-    buffer_append(out, (Slice){text.data, before});
-    buffer_append(out, SLICE("***"));
-    text = slice_skip(text, before + secret.length);
-  }
-  buffer_append(out, text);
-}
-
 static void write_error(Buffer *out, Slice code, Slice message) {
   write_labelled_text(out, "[{\"error\":{\"code\":", code);
   write_labelled_text(out, ",\"message\":", message);
@@ -145,7 +134,8 @@ static Result *read_refusal(const JsonNode *reply, Slice credential, Arena *aren
   Slice text =
       first_text(arena, JSON_GET(reply, "message"), JSON_GET(error, "message"), SLICE("The tool call failed."));
   Buffer message = {0}, out = {0};
-  append_masked(&message, text, credential);
+  // An endpoint that rejects a credential may well quote it, and the message goes to a model.
+  mask_append(&message, text, &credential, credential.length >= SHORTEST_MASKED);
   write_error(&out, code, buffer_slice(&message));
   write_labelled(&out, ",\"user_guidance\":", unless_empty(JSON_GET(reply, "user_guidance")));
   buffer_append(&out, SLICE("},true]"));
