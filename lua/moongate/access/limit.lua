@@ -25,7 +25,7 @@ local options_shape = shape.record {
 }
 
 ---@param value any
----@param steps (string|integer)[]? of a selector, whose indexes start at 0
+---@param steps mg.Steps?
 ---@return any
 local function select_in(value, steps)
   for _, step in ipairs(steps or {}) do
@@ -37,7 +37,7 @@ local function select_in(value, steps)
   return value
 end
 
----@type table<string, fun(req: mg.Request, source: table): any>
+---@type table<string, fun(req: mg.Request, source: mg.ParsedSource): any>
 local READERS = {
   ip = function(req)
     return req.ip
@@ -62,17 +62,6 @@ local READERS = {
   end,
 }
 
----@param by any
----@param context mg.GuardContext
----@param identified boolean
----@param path string
----@return table
-local function check_source(by, context, identified, path)
-  local source = binding.parse_source(by, path)
-  binding.check_source(source, { placeholders = context.placeholders, identified = identified }, path)
-  return source
-end
-
 ---@param milliseconds integer
 ---@return nil
 ---@return mg.Error
@@ -96,7 +85,9 @@ end
 ---@return boolean by_ip
 function limit.compile(options, context, identified, path)
   local checked = options_shape(options, path)
-  local source = check_source(checked.by, context, identified, mistake.join(path, "by"))
+  local by_path = mistake.join(path, "by")
+  local source = binding.parse_source(checked.by, by_path)
+  binding.check_source(source, { placeholders = context.placeholders, identified = identified }, by_path)
   local store = checked.store and cache.find(checked.store, mistake.join(path, "store")) or context.store
   local counter = core.counter.rate_limit {
     name = context.name,

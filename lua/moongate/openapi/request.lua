@@ -1,5 +1,4 @@
 -- The parameters and the body of a route, as OpenAPI describes them.
-local binding = require "moongate.binding"
 local schema = require "moongate.schema"
 local shape = require "moongate.config.shape"
 
@@ -25,7 +24,7 @@ end
 
 --- The type of a body that is `within`, and also has `info` at the end of `steps`.
 ---@param within mg.TypeInfo?
----@param steps (string|integer)[]
+---@param steps mg.Steps
 ---@param depth integer
 ---@param info mg.TypeInfo
 ---@return mg.TypeInfo
@@ -47,15 +46,6 @@ local function graft(within, steps, depth, info)
   return parent
 end
 
----@param source table
----@return (string|integer)[]
-local function steps_of(source)
-  if not source.bound then
-    return { source.name }
-  end
-  return source.name and binding.parse_source("body." .. source.name, "").steps or {}
-end
-
 --- `names` renames the route's placeholders, in order, to those of the path that it is listed under.
 ---@param route mg.Route
 ---@param names string[]
@@ -69,7 +59,7 @@ function request.describe(route, names)
     if source.from == "path" then
       in_path[source.name] = info
     elseif source.from == "body" then
-      body = graft(body, steps_of(source), 1, info)
+      body = graft(body, source.steps or { source.name }, 1, info)
     elseif source.from == "query" or (source.from == "header" and not RESERVED_HEADERS[source.name:lower()]) then
       local key = source.from == "query" and "?" .. source.name or source.name:lower()
       parameters[#parameters + 1] = not listed[key] and parameter(source.from, source.name, info) or nil

@@ -20,7 +20,7 @@ local shape = require "moongate.config.shape"
 ---@field call mg.Callable
 ---@field arguments mg.TypeInfo the inputs that are not bound
 ---@field allow? mg.Allow
----@field binding mg.Binding
+---@field binding { invoke: fun(self: any, req: mg.Request, pointer: string): string?, mg.Error? }
 
 ---@class mg.Catalog
 ---@field tools mg.Tool[]
@@ -43,11 +43,8 @@ local tool_shape = shape.record {
 ---@param sources table<string, { bound: boolean }>
 ---@return mg.TypeInfo
 local function without_bound(input, sources)
-  if not input.fields then
-    return { kind = "map", item = input }
-  end
   local fields = {}
-  for name, field in pairs(input.fields) do
+  for name, field in pairs(input.fields or {}) do
     fields[name] = not sources[name].bound and field or nil
   end
   return { kind = "record", fields = fields }

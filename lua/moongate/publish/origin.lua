@@ -15,7 +15,7 @@ end
 function origin.is_allowed(header)
   local text = header:lower()
   for _, allowed in ipairs(server.settings().origins) do
-    if allowed == "*" or allowed:lower() == text then
+    if allowed == text then
       return true
     end
   end

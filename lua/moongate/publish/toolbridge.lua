@@ -6,11 +6,12 @@ local json = require "moongate.json"
 local reply = require "moongate.reply"
 local scheme = require "moongate.auth.scheme"
 local server = require "moongate.server"
+local shape = require "moongate.config.shape"
 local wire = require "moongate.publish.wire"
 
 local toolbridge = {}
 
-local VERSION = constants.toolbridge.version
+local VERSION = constants.wireVersion
 local ADMITTED, SPENT = 0, 1
 
 ---@param code string
@@ -95,7 +96,7 @@ local function open_cap(publication, options)
     maxCalls = options.maxCallsPerSession > 0 and options.maxCallsPerSession or defaults.maxCallsPerSession,
     maxSessions = max_sessions,
     maxSessionsPerOwner = math.max(1, math.floor(max_sessions / 10)),
-    idle = defaults.sessionIdle,
+    idle = shape.parse_duration(defaults.sessionIdle),
     store = publication.store and publication.store.handle,
   }
   local place = scheme.place(options.auth)

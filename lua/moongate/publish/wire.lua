@@ -2,6 +2,8 @@
 -- their replies, so arguments and outputs never enter Lua and ids come back byte for byte.
 local core = require "moongate.core"
 local json = require "moongate.json"
+local reply = require "moongate.reply"
+local runtime = require "moongate.runtime"
 
 local wire = {}
 
@@ -37,8 +39,10 @@ end
 ---@return integer status
 ---@return string? text an upstream tool's own words, which a model is told instead
 function wire.report(req, err)
-  core.failure.log(err, req)
   local problem, status = core.failure.problem(err, req.id)
+  if status >= 500 then
+    runtime.log("error", err.message, { kind = err.kind })
+  end
   return problem, status, err.kind == "tool" and err.passes and err.message or nil
 end
 
@@ -48,7 +52,7 @@ local JSON_HEADERS = { ["Content-Type"] = "application/json" }
 ---@param text string JSON
 ---@return mg.Reply
 function wire.reply(status, text)
-  return status == 200 and core.route.json(text) or require("moongate.reply").respond(status, text, JSON_HEADERS)
+  return status == 200 and core.route.json(text) or reply.respond(status, text, JSON_HEADERS)
 end
 
 return wire
