@@ -47,9 +47,11 @@ static inline const JsonNode *json_next(const JsonNode *node) {
   return node + (node->kind >= JSON_KIND_ARRAY ? node->span : 1);
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the first argument is the name of a variable
 #define JSON_EACH_ITEM(item, array)                                                                                    \
   for (const JsonNode *item = (array) + 1; item < (array) + (array)->span; item = json_next(item))
 
 // The member's value is `key + 1`.
 #define JSON_EACH_MEMBER(key, object)                                                                                  \
   for (const JsonNode *key = (object) + 1; key < (object) + (object)->span; key = json_next(key + 1))
+// NOLINTEND(bugprone-macro-parentheses)
