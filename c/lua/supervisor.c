@@ -237,6 +237,8 @@ bool supervisor_start(Supervisor *supervisor, Buffer *problem) {
       server_create(&supervisor->process, supervisor->loop, supervisor->staged, supervisor->staged_count, problem);
   if (!supervisor->server)
     return false;
+  // libcurl opens a pair of descriptors for each worker that it gives no way to mark.
+  close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
   supervisor->worker_count = supervisor->staged_count;
   supervisor->staged_count = 0;
   return true;

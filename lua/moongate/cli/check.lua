@@ -1,20 +1,17 @@
+local columns = require "moongate.cli.columns"
 local core = require "moongate.core"
 local location = require "moongate.config.location"
 
 ---@param title string
 ---@param items table[]
----@param columns fun(item: table): string, string
-local function print_section(title, items, columns)
-  local width = 0
-  for _, item in ipairs(items) do
-    width = math.max(width, #columns(item))
+---@param cells fun(item: table): string, string?
+local function print_section(title, items, cells)
+  local rows = {}
+  for index, item in ipairs(items) do
+    rows[index] = { cells(item) }
   end
-  if #items > 0 then
-    print(title)
-  end
-  for _, item in ipairs(items) do
-    local name, note = columns(item)
-    print(note == "" and "  " .. name or "  " .. name .. (" "):rep(width - #name + 2) .. note)
+  if #rows > 0 then
+    io.stdout:write(title, "\n", columns(rows))
   end
 end
 
@@ -34,7 +31,7 @@ local function print_summary(summary)
     return cache.name, cache.backend
   end)
   print_section("Toolbridges", summary.toolbridges, function(bridge)
-    return bridge.name, ""
+    return bridge.name
   end)
 end
 
@@ -58,6 +55,7 @@ return {
     require("moongate.config.loader").load(location.find())
     local summary = require "moongate.config.summary"()
     print_summary(summary)
+    io.stdout:flush()
     local problems = find_problems(summary)
     if #problems > 0 then
       error(table.concat(problems, "\nmoongate: "), 0)

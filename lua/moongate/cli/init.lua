@@ -9,7 +9,7 @@ local location = require "moongate.config.location"
 ---@field passes_arguments boolean? all but -c and --help are for another program, and arrive as `passed`
 ---@field run fun(arguments: table): integer? gives the exit status, nil for 0; raises text for a failure
 
-local COMMANDS = { "run", "check", "test", "openapi" }
+local COMMANDS = { "run", "check", "call", "test", "openapi" }
 
 ---@type table<string, mg.Command>
 local commands = {}
@@ -24,9 +24,20 @@ local function refuse_usage(parser, message)
   os.exit(2, true)
 end
 
+---@param text string
+local function finish_with(text)
+  print(text)
+  os.exit(0, true)
+end
+
 ---@param parser table
 local function add_common(parser)
   parser.error = refuse_usage
+  parser:add_help {
+    action = function()
+      finish_with(parser:get_help())
+    end,
+  }
   parser:option("-c --config", "The config file (default: gateway.lua, then config/gateway.lua)."):argname "FILE"
 end
 
@@ -36,8 +47,7 @@ local function build_parser()
   parser:command_target "command"
   add_common(parser)
   parser:flag("--version", "Print the version and exit."):action(function()
-    print("moongate " .. core.version)
-    os.exit(0, true)
+    finish_with("moongate " .. core.version)
   end)
   for _, name in ipairs(COMMANDS) do
     local command = commands[name]
