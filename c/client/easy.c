@@ -9,10 +9,10 @@ enum { LEAST_BUFFER = 16 * 1024, MOST_BUFFER = 512 * 1024, HEAD_ALLOWANCE = 1024
 // Runs just before each send. libcurl sends again, unasked, when a reused connection closes without a reply.
 static int before_sending(void *argument, char *peer, char *local, int peer_port, int local_port) {
   (void)peer, (void)local, (void)peer_port, (void)local_port;
-  Transfer *transfer = ((Easy *)argument)->transfer;
-  if (transfer->sent && !transfer->repeatable)
+  Easy *easy = argument;
+  if (++easy->progress.sends > 1 && !easy->transfer->repeatable)
     return CURL_PREREQFUNC_ABORT;
-  transfer->sent = true;
+  easy->transfer->sent = true;
   return CURL_PREREQFUNC_OK;
 }
 
@@ -63,8 +63,7 @@ static void set_verbatim(Easy *easy, bool verbatim) {
   curl_easy_setopt(easy->curl, CURLOPT_HTTP_VERSION, (long)(verbatim ? CURL_HTTP_VERSION_1_1 : CURL_HTTP_VERSION_2TLS));
 }
 
-void easy_open(Easy *easy, EasyCommon *common, void (*on_news)(Easy *easy)) {
-  CURL *curl = curl_easy_init();
+static void configure(Easy *easy, CURL *curl, EasyCommon *common, void (*on_news)(Easy *easy)) {
   *easy = (Easy){.curl = curl, .common = common, .on_news = on_news};
   curl_easy_setopt(curl, CURLOPT_PRIVATE, easy);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -90,6 +89,10 @@ void easy_open(Easy *easy, EasyCommon *common, void (*on_news)(Easy *easy)) {
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, easy);
   set_options(easy, &(TransportOptions){0});
   set_verbatim(easy, false);
+}
+
+void easy_open(Easy *easy, EasyCommon *common, void (*on_news)(Easy *easy)) {
+  configure(easy, curl_easy_init(), common, on_news);
 }
 
 void easy_close(Easy *easy) {
@@ -179,9 +182,12 @@ void easy_begin(Easy *easy, Transfer *transfer) {
 }
 
 void easy_end(Easy *easy) {
-  if (easy->progress.looked_up)
-    curl_easy_setopt(easy->curl, CURLOPT_RESOLVE, NULL);
   result_release(easy->progress.failure);
+  // libcurl counts resends over the handle's life and fails the sixth, so a handle that may have made one starts over.
+  if (easy->progress.sends > 1 || !easy->progress.head_is_in || easy->progress.looked_up) {
+    curl_easy_reset(easy->curl);
+    configure(easy, easy->curl, easy->common, easy->on_news);
+  }
   easy->progress = (EasyProgress){0};
   easy->transfer = NULL;
 }

@@ -20,6 +20,7 @@ typedef struct EasyProgress {
   Field *headers;
   size_t header_capacity;
   size_t header_bytes;
+  size_t sends;
   size_t received;
   size_t announced;  // the Content-Length, if it tells the body's size
   bool head_is_in;   // the final status and headers

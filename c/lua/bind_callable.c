@@ -74,15 +74,18 @@ static int push_explained(lua_State *L, const Result *result, const void *contex
   bind_push_slice(L, buffer_slice(&transcript->events));
   lua_pushliteral(L, "]");
   lua_concat(L, 3);
-  return 1 + task_push_value(L, result, NULL);
+  if (result->failure)
+    return 1 + task_push_value(L, result, NULL);
+  bind_push_slice(L, result_json(result));
+  return 2;
 }
 
 static void free_transcript(void *transcript) {
   buffer_free(&((Transcript *)transcript)->events);
 }
 
-// explain(handle, input) gives a Transcript's events as a JSON list, and then what the call returns. It is meant for
-// the command line: the transcript is kept until the generation ends.
+// explain(handle, input) gives a Transcript's events as a JSON list, and then the output as JSON, or nil and `err`.
+// It is meant for the command line: the transcript is kept until the generation ends.
 static int explain(lua_State *L) {
   Gateway *gateway = bind_gateway(L);
   Callable *callable = bind_check_handle(L, 1, "Callable");

@@ -1,5 +1,4 @@
 #include "base/memory.h"
-#include "base/text.h"
 #include "client/mask.h"
 #include "remote/fetch.h"
 
@@ -13,12 +12,13 @@ static size_t reply_limit(const Fetch *fetch) {
 }
 
 // Takes over an outcome, and gives a failure what the transfer knows of it.
-static Result *annotated(Result *result, bool sent, Slice headers) {
+static Result *annotated(Result *result, Transfer *transfer) {
   if (!result->failure)
     return result;
   Failure failure = *result->failure;
-  failure.sent = sent;
-  failure.headers = headers;
+  failure.sent = transfer->sent;
+  if (failure.kind == FAILURE_STATUS)
+    failure.headers = transfer_retry_after(transfer);
   Result *copy = result_of_failure(&failure);
   result_release(result);
   return copy;
@@ -87,7 +87,7 @@ static Result *read_tool_result(McpCall *call, const McpResult *result) {
   Result *outcome = failed ? tool_failure(buffer_slice(&text), result->session_id)
                            : map_tool_output(fetch, result, buffer_slice(&text));
   buffer_free(&text);
-  return annotated(outcome, true, SLICE_NONE);
+  return outcome;
 }
 
 static Result *start_tool_call(Fetch *fetch) {
@@ -122,27 +122,23 @@ static Result *read_reply(Fetch *fetch, Slice body) {
   return map_reply(fetch, (PlanReply){.status = transfer->status, .headers = transfer->reply_headers, .body = body});
 }
 
-static Slice retry_after_line(Fetch *fetch) {
-  Slice value = fields_find(fetch->transfer.reply_headers, SLICE("Retry-After"));
-  if (value.length == 0 || !text_is_header_value(value))
-    return SLICE_NONE;
-  return arena_printf(&fetch->arena, "Retry-After: %.*s\r\n", SLICE_ARGS(value));
+// Takes over the transfer's failure, if there is one.
+static Result *outcome_of(Fetch *fetch, Result *failure) {
+  const Transfer *transfer = &fetch->transfer;
+  if (!failure) {
+    fetch->remote->last_reply_bytes = transfer->reply_body.length;
+    return read_reply(fetch, buffer_slice(&transfer->reply_body));
+  }
+  // A refusal is still a refusal when its page is too large or cannot be unpacked.
+  if (transfer->status < 300 || (result_kind(failure) != FAILURE_SIZE && result_kind(failure) != FAILURE_DECODE))
+    return failure;
+  result_release(failure);
+  return read_reply(fetch, SLICE(""));
 }
 
 static void on_transfer_done(Transfer *transfer, Result *failure) {
   Fetch *fetch = CONTAINER_OF(transfer, Fetch, transfer);
-  Result *result = failure;
-  // A refusal is still a refusal when its page is too large or cannot be unpacked.
-  FailureKind kind = failure ? result_kind(failure) : FAILURE_NONE;
-  if ((kind == FAILURE_SIZE || kind == FAILURE_DECODE) && transfer->status >= 300) {
-    result_release(failure);
-    result = read_reply(fetch, SLICE(""));
-  } else if (!failure) {
-    fetch->remote->last_reply_bytes = transfer->reply_body.length;
-    result = read_reply(fetch, buffer_slice(&transfer->reply_body));
-  }
-  result = annotated(result, transfer->sent || transfer->status,
-                     result_kind(result) == FAILURE_STATUS ? retry_after_line(fetch) : SLICE_NONE);
+  Result *result = annotated(outcome_of(fetch, failure), transfer);
   transfer_free(transfer);
   pending_finish(&fetch->step, result);
 }

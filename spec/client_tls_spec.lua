@@ -1,0 +1,120 @@
+local t = require "spec.support"
+local calls = require "spec.support.calls"
+
+local fails, remote = calls.fails, calls.remote
+
+describe("a remote over TLS", function()
+  local files, up, trusting
+  setup(function()
+    files = t.certificates()
+    up = t.upstream { tls = files }
+    trusting = { http = { tls = { ca = files.ca } } }
+  end)
+
+  it("trusts a private CA only where it is declared, even with a connection open", function()
+    assert(remote("GET " .. up.url, trusting)())
+    local err = fails("transport", remote("GET " .. up.url)())
+    assert.matches("certificate was refused", err.message)
+    assert.is_false(err.sent)
+    fails("transport", remote("GET " .. up.url, { http = { tls = { ca = t.certificates().ca } } })())
+    assert(remote("GET https://localhost:" .. up.port, trusting)())
+  end)
+
+  it("trusts the system's authorities otherwise, and reads them once", function()
+    local folder = t.folder { ["roots.pem"] = t.run({ "cat", files.ca }).stdout }
+    local gateway = t.gateway([[
+      local http = { method = "GET", url = os.getenv "UP" .. "/once" }
+      mg.route("GET /", { call = mg.remote("r", { client = { transport = "http", http = http } }) })
+    ]], { env = { UP = up.url, SSL_CERT_FILE = folder.path .. "/roots.pem" } })
+    up:on("/once", { headers = { Connection = "close" } })
+    assert.equal(200, gateway:get("/").status)
+    folder:write("roots.pem", "")
+    assert.equal(200, gateway:get("/").status)
+  end)
+
+  it("refuses a certificate for another host", function()
+    local proxy = t.node "proxy.mjs"
+    local call = remote("GET https://other.test:" .. up.port, { http = { tls = { ca = files.ca }, proxy = proxy.url } })
+    assert.matches("another host", fails("transport", call()).message)
+  end)
+
+  it("shows its client certificate, which no other remote borrows", function()
+    local mutual = t.upstream { tls = files, mutual = true }
+    local tls = { ca = files.ca, cert = files.client_cert, key = files.client_key }
+    assert.equal("client", assert(remote("GET " .. mutual.url, { http = { tls = tls } })()).reply.client)
+    fails("transport", remote("GET " .. mutual.url, trusting)())
+  end)
+
+  it("uses HTTP/2 where it is offered, with concurrent calls on one connection", function()
+    local modern = t.upstream { tls = files, http2 = true }
+    local call = remote("POST " .. modern.url, trusting)
+    local first = assert(call()).reply
+    assert.equal("2.0", first.version)
+    local results, errors = calls.at_once(50, function()
+      return call()
+    end)
+    assert.is_nil(errors)
+    for _, output in ipairs(results) do
+      assert.equal(first.connection, output.reply.connection)
+    end
+  end)
+
+  it("keeps an HTTP/2 connection usable after a call on it times out", function()
+    local modern = t.upstream({ tls = files, http2 = true }):on("/hung", { hold = true })
+    local call = remote("GET " .. modern.url, trusting)
+    assert(call())
+    fails("timeout", remote("GET " .. modern.url .. "/hung", { http = { tls = { ca = files.ca }, timeout = "50ms" } })())
+    modern:release()
+    assert(call())
+  end)
+
+  it("sends a POST once, and succeeds, after the upstream has ended an idle TLS session", function()
+    up:on("/bye", { raw = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}" })
+    local call = remote("POST " .. up.url .. "/bye", trusting)
+    for count = 1, 3 do
+      assert(call())
+      assert.equal(count, up:count "/bye")
+    end
+  end)
+
+  it("sends a POST once, and succeeds, after the upstream has closed an idle HTTP/2 connection", function()
+    local modern = t.upstream { tls = files, http2 = true }
+    local call = remote("POST " .. modern.url, trusting)
+    assert(call())
+    modern:disconnect()
+    assert(call())
+    assert.equal(2, modern:count())
+  end)
+end)
+
+describe("a remote with a proxy", function()
+  local proxy
+  setup(function()
+    proxy = t.node "proxy.mjs"
+  end)
+
+  it("sends plain HTTP through it, with the proxy's password, and other remotes do not", function()
+    local up = t.upstream()
+    local url = "http://behind.test:" .. up.port .. "/via"
+    assert(remote("GET " .. url, { http = { proxy = proxy.url:gsub("//", "//me:pw@") } })())
+    proxy:wait_output("request " .. url:gsub("%p", "%%%0") .. " Basic bWU6cHc=")
+    assert(remote("GET " .. up.url .. "/direct")())
+    assert.is_nil(proxy:stdout():find "/direct")
+  end)
+
+  it("tunnels TLS through it, and takes no header from it", function()
+    local files = t.certificates()
+    local up = t.upstream { tls = files }
+    local call = remote("GET " .. up.url, {
+      http = { proxy = proxy.url, tls = { ca = files.ca } },
+      response = { mappings = { { path = "/path", output = "path" }, { header = "X-From", output = "by", optional = true } } },
+    })
+    assert.same({ path = "/" }, call())
+    proxy:wait_output("tunnel 127.0.0.1:" .. up.port)
+  end)
+
+  it("keeps the proxy's password out of its errors", function()
+    local call = remote("GET http://behind.test/", { http = { proxy = "http://me:hunter2@127.0.0.1:" .. t.free_port() } })
+    assert.is_nil(fails("transport", call()).message:find "hunter2")
+  end)
+end)
