@@ -29,7 +29,7 @@ describe("a remote's reply", function()
   end
 
   it("is read by RFC 6901 pointers", function()
-    local body = [[{"a/b":1,"m~n":2,"":{"":3},"list":[4,[5]],"0":6,"\u0065sc":7,"twice":0,"twice":8}]]
+    local body = [=[{"a/b":1,"m~n":2,"":{"":3},"list":[4,[5]],"0":6,"\u0065sc":7,"twice":0,"twice":8}]=]
     for path, value in pairs {
       ["/a~1b"] = 1,
       ["/m~0n"] = 2,

@@ -1,19 +1,5 @@
 #include "mapping/selector.h"
 
-enum { MAX_INDEX_DIGITS = 9 };
-
-static size_t parse_index(Slice digits) {
-  if (digits.length == 0 || digits.length > MAX_INDEX_DIGITS || (digits.length > 1 && digits.data[0] == '0'))
-    return SELECTOR_NO_INDEX;
-  size_t index = 0;
-  for (size_t i = 0; i < digits.length; i++) {
-    if (digits.data[i] < '0' || digits.data[i] > '9')
-      return SELECTOR_NO_INDEX;
-    index = index * 10 + (size_t)(digits.data[i] - '0');
-  }
-  return index;
-}
-
 static bool is_punctuation(char byte) {
   return byte == '.' || byte == '[' || byte == ']';
 }
@@ -40,7 +26,7 @@ static bool take_step(Slice *rest, bool first, SelectorStep *step) {
   }
   if (!take_char(rest, '['))
     return false;
-  *step = (SelectorStep){SLICE_NONE, parse_index(take_word(rest))};
+  *step = (SelectorStep){SLICE_NONE, json_parse_index(take_word(rest))};
   return step->index != SELECTOR_NO_INDEX && take_char(rest, ']');
 }
 
@@ -65,7 +51,7 @@ bool selector_parse_pointer(Arena *arena, Slice text, Selector *selector) {
     return false;
   SelectorStep *steps = ARENA_ARRAY(arena, SelectorStep, pointer.count);
   for (size_t i = 0; i < pointer.count; i++)
-    steps[i] = (SelectorStep){pointer.steps[i], parse_index(pointer.steps[i])};
+    steps[i] = (SelectorStep){pointer.steps[i], json_parse_index(pointer.steps[i])};
   *selector = (Selector){pointer.text, steps, pointer.count};
   return true;
 }

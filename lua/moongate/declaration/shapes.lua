@@ -217,16 +217,17 @@ function shapes.tls(value, path)
   return tls
 end
 
-local PROXY_SCHEMES = { http = true, https = true, socks4 = true, socks4a = true, socks5 = true, socks5h = true }
+local PROXY_SCHEMES = { http = true, https = true, socks5 = true, socks5h = true }
 
+--- A SOCKS proxy always resolves the upstream's name, since libcurl's own lookup of it could block the loop.
 ---@type mg.Shape
 function shapes.proxy(value, path)
   local scheme, authority = shape.string(value, path):match "^(%w+)://([^/?#%s%c]+)/?$"
   if not PROXY_SCHEMES[scheme] then
-    mistake.raise(path, 'must be a URL such as "http://proxy.example:3128"; https and socks5h also work')
+    mistake.raise(path, 'must be a URL such as "http://proxy.example:3128"; https and socks5 also work')
   end
   check_authority(authority:match "[^@]*$", path)
-  return value
+  return (value:gsub("^socks5:", "socks5h:"))
 end
 
 --- The name of a resource, which may have `{selector}` in it.
