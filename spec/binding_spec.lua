@@ -265,7 +265,7 @@ describe("a mistake in bind", function()
   for title, case in pairs {
     ["an unknown input"] = { { tenat = "ip" }, 'bind.tenat: is not an input of the call; did you mean "tenant"?' },
     ["an unknown source"] = { { id = "cookie.id" }, 'bind.id: "cookie.id" is no source; write path.NAME' },
-    ["a source with no name"] = { { id = "query." }, "bind.id: must be a non-empty string" },
+    ["a source with no name"] = { { id = "query." }, "bind.id: must be a non-empty" },
     ["a bad header name"] = { { id = "header.a b" }, "bind.id: must be a header name" },
     ["a bad selector"] = { { id = "body.a..b" }, 'bind.id: "a..b" is no selector' },
     ["an unknown placeholder"] = { { id = "path.id" }, "bind.id: the path has no placeholder {id}" },

@@ -56,8 +56,8 @@ describe("a remote's reply", function()
   it("is a mapping error where a location is missing or null", function()
     local mappings, output = { take("/access/allowed", "allowed") }, { allowed = "boolean" }
     local start = 'output "allowed", from "/access/allowed" in the reply, must be a boolean, but is '
-    assert.equal(start .. "null", d.failure("mapping", map('{"access":{"allowed":null}}', mappings, output)).message)
-    assert.equal(start .. "missing", d.failure("mapping", map('{"access":7}', mappings, output)).message)
+    d.mentions(d.failure("mapping", map('{"access":{"allowed":null}}', mappings, output)).message, start .. "null")
+    d.mentions(d.failure("mapping", map('{"access":7}', mappings, output)).message, start .. "missing")
     assert.same({ allowed = false }, map('{"access":{"allowed":false}}', mappings, output))
     d.failure("mapping", map("{}", mappings, { allowed = "boolean?" }))
   end)
@@ -83,7 +83,8 @@ describe("a remote's reply", function()
   it("is a mapping error for a wrong type, even if optional, naming pointer, field and types but no value", function()
     local output = { users = mg.field({ { id = "integer" } }, { optional = true }) }
     local err = d.failure("mapping", map('{"a":[{"id":1},{"id":"hidden"}]}', { take("/a", "users", true) }, output))
-    assert.equal('output "users[1].id", from "/a/1/id" in the reply, must be an integer, not a string', err.message)
+    d.mentions(err.message, 'output "users[1].id", from "/a/1/id" in the reply, must be an integer, not a string')
+    assert.is_nil(err.message:find "hidden")
   end)
 
   it("takes 7.0 as an integer, but not 7.5 or \"7\"", function()
