@@ -39,7 +39,9 @@ mg.route("POST /keyed", { call = echo({ i = "integer?", n = "number?", a = "any?
 
 mg.route("POST /sources/{key}", {
   call = echo { p = "integer", q = "boolean", h = "number?", b = "string", ip = "string", v = { "string" } },
-  bind = { p = "path.key", q = "query.on", h = "header.X-Rate", b = "body.users[1].name", ip = "ip", v = { value = {} } },
+  bind = {
+    p = "path.key", q = "query.on", h = "header.X-Rate", b = "body.users[1].name", ip = "ip", v = { value = {} },
+  },
 })
 mg.route("POST /whole", { call = echo { all = "any" }, bind = { all = "body" } })
 

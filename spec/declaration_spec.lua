@@ -159,7 +159,7 @@ refuses("the credential", {
   { "two places", signed { resource = "env:A", header = "A", query = "a" }, "but has header and query" },
   { "an argument for HTTP", signed { resource = "env:A", argument = "a" }, "credential.argument: is only for MCP" },
   { "a query for MCP", signed({ resource = "env:A", query = "a" }, { client = mcp {} }), "is only for HTTP" },
-  { "a fixed header", signed({ resource = "env:A", header = "a" }, { client = get { header = { A = "a" } } }), "fixed" },
+  { "a fixed one", signed({ resource = "env:A", header = "a" }, { client = get { header = { A = "a" } } }), "fixed" },
   {
     "a place that a mapping uses",
     signed({ resource = "env:A", header = "Key" }, { request = { from("a", "header", "key") } }),
@@ -257,7 +257,7 @@ describe("a declaration", function()
   it("takes the unset values that Go writes for absent ones", function()
     assert(mg.declaration [[{
       "client": {"transport": "mcp", "http": null, "mcp": {"url": "https://api.example/mcp", "tool": "find",
-        "transport": "", "protocolVersion": "", "timeout": "", "maxResponseBytes": 0, "maxSessions": 0, "header": null}},
+        "transport": "", "protocolVersion": "", "timeout": "", "maxResponseBytes": 0, "maxSessions": 0}},
       "request": [{"input": "Scope.Items[0].ID", "header": "", "query": "", "path": "", "argument": "id"}],
       "credential": null,
       "response": {"source": "", "mappings": [{"path": "", "output": "Context", "optional": false}], "validity": null},

@@ -129,7 +129,8 @@ local function random_mappings(document_type)
     local parent = rule.grouped and output.group or output
     parent[rule.name] = mg.field(notation(info), { optional = true })
     rules[index] = rule
-    mappings[index] = { path = pointer, output = (rule.grouped and "group." or "") .. rule.name, optional = rule.optional }
+    local selector = (rule.grouped and "group." or "") .. rule.name
+    mappings[index] = { path = pointer, output = selector, optional = rule.optional }
   end
   output.group = mg.field(output.group, { optional = true })
   return mappings, rules, output

@@ -48,8 +48,8 @@ describe("a remote's reply", function()
   end)
 
   it("creates the parents of an output, lists too", function()
-    local mappings = { take("/a", "user.name"), take("/b", "user.ids[2]"), take("/a", "user.ids[0].n"), take("", "all") }
-    local expected = '{"all":{"a":"A","b":2},"user":{"ids":[{"n":"A"},null,2],"name":"A"}}'
+    local mappings = { take("/a", "user.name"), take("/b", "user.ids[2]"), take("/a", "user.ids[0].n"), take("", "a") }
+    local expected = '{"a":{"a":"A","b":2},"user":{"ids":[{"n":"A"},null,2],"name":"A"}}'
     assert.equal(expected, mapped('{"a":"A","b":2}', mappings))
   end)
 
@@ -176,7 +176,8 @@ describe("a remote's reply", function()
     local err = d.failure("status", call({ status = 422, body = body }, response))
     assert.same({ 422, { field = "email" } }, { err.status, err.data })
     assert.is_nil(err.message:find "hidden")
-    for _, reply in ipairs { { status = 400, body = body }, { status = 422, body = "<" }, { status = 422, body = "1" } } do
+    local others = { { status = 400, body = body }, { status = 422, body = "<" }, { status = 422, body = "1" } }
+    for _, reply in ipairs(others) do
       err = d.failure("status", call(reply, response))
       assert.same({ reply.status }, { err.status, err.data })
     end
