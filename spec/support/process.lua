@@ -67,7 +67,7 @@ end
 function Process:wait_output(pattern, seconds)
   return self:await(function()
     return self:stderr():match(pattern) or self:stdout():match(pattern)
-  end, ("%q"):format(pattern), seconds)
+  end, "output like " .. pattern, seconds)
 end
 
 ---@param port integer
