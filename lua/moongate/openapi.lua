@@ -13,6 +13,7 @@ local openapi = {}
 local METHODS = { GET = true, PUT = true, POST = true, DELETE = true, OPTIONS = true, HEAD = true, PATCH = true, TRACE = true }
 
 local PROBLEM = {
+  type = "string",
   title = "string",
   status = "integer",
   detail = "string?",

@@ -97,7 +97,7 @@ end
 ---@param err mg.Error
 ---@return string
 local function failed_call(req, err)
-  local problem, _, tool_text = wire.report(req, err)
+  local _, problem, tool_text = wire.report(req, err)
   return '"content":[{"type":"text","text":' .. encode(tool_text or problem) .. '}],"isError":true'
 end
 

@@ -44,11 +44,10 @@ local OTHER_VERSION = failure("unsupported_version", "version must be " .. VERSI
 ---@return table
 ---@return integer status what an HTTP caller would get
 local function failure_from(req, err)
-  local text, status, tool_text = wire.report(req, err)
-  local problem = json.decode(text)
+  local problem, _, tool_text = wire.report(req, err)
   local body = failure(problem.code or problem.kind, tool_text or problem.detail, problem.retryable, problem.guidance)
   body.field, body.data, body.request_id = problem.field, problem.data, problem.requestId
-  return body, status
+  return body, problem.status
 end
 
 --- The client reads the body whatever the status, so a refusal of access is in the wire format too.

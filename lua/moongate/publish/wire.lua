@@ -35,15 +35,16 @@ end
 --- Logs a failure's cause, and gives what an HTTP caller would be told of it.
 ---@param req mg.Request
 ---@param err mg.Error
----@return string problem as JSON
----@return integer status
----@return string? text an upstream tool's own words, which a model is told instead
+---@return table problem
+---@return string text the same as JSON
+---@return string? tool_text an upstream tool's own words, which a model is told instead
 function wire.report(req, err)
-  local problem, status = core.failure.problem(err, req.id)
-  if status >= 500 then
-    runtime.log("error", err.message, { kind = err.kind })
+  local text = core.failure.problem(err, req.id)
+  local problem = json.decode(text)
+  if problem.status >= 500 or problem.detail ~= err.message then
+    runtime.log(problem.status >= 500 and "error" or "warn", err.message, { kind = err.kind })
   end
-  return problem, status, err.kind == "tool" and err.passes and err.message or nil
+  return problem, text, err.kind == "tool" and err.passes and err.message or nil
 end
 
 local JSON_HEADERS = { ["Content-Type"] = "application/json" }
