@@ -235,10 +235,11 @@ static void start(Transport *transport, Transfer *transfer) {
   Curl *curl = CONTAINER_OF(transport, Curl, transport);
   Slot *slot = take_slot(curl);
   transfer->state = slot;
-  easy_begin(&slot->easy, transfer);
   if (transfer->deadline < NANOS_FOREVER)
     timer_set(&slot->timer, curl->loop, transfer->deadline, on_slot_timer);
-  if (curl->running > MAX_TRANSFERS)
+  if (!easy_begin(&slot->easy, transfer))
+    refuse(slot, RESULT_FAIL(FAILURE_TRANSPORT, "the URL is malformed or too long"));
+  else if (curl->running > MAX_TRANSFERS)
     refuse(slot, RESULT_FAIL(FAILURE_UNAVAILABLE, "this worker already has %d calls in flight", MAX_TRANSFERS));
   else if (transfer->deadline > loop_now(curl->loop))
     enter_multi(slot);

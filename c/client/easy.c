@@ -4,7 +4,8 @@
 
 #include <openssl/ssl.h>
 
-enum { LEAST_BUFFER = 16 * 1024, MOST_BUFFER = 512 * 1024, HEAD_ALLOWANCE = 1024, PRIVATE_CA_SECONDS = 60 };
+enum { BUFFER_STEP = 16 * 1024, STREAM_BUFFER = 64 * 1024, MOST_BUFFER = 512 * 1024, HEAD_ALLOWANCE = 1024 };
+enum { LONGEST_KEPT_URL = 2048, PRIVATE_CA_SECONDS = 60 };
 
 // Runs just before each send. libcurl sends again, unasked, when a reused connection closes without a reply.
 static int before_sending(void *argument, char *peer, char *local, int peer_port, int local_port) {
@@ -56,15 +57,19 @@ static void set_options(Easy *easy, const TransportOptions *options) {
 }
 
 static void set_verbatim(Easy *easy, bool verbatim) {
-  easy->verbatim = verbatim;
+  easy->set.verbatim = verbatim;
   curl_easy_setopt(easy->curl, CURLOPT_ACCEPT_ENCODING, verbatim ? NULL : "");
-  curl_easy_setopt(easy->curl, CURLOPT_USERAGENT, verbatim ? NULL : "moongate/" MOONGATE_VERSION);
   // libcurl goes on reading a paused HTTP/2 stream into memory.
   curl_easy_setopt(easy->curl, CURLOPT_HTTP_VERSION, (long)(verbatim ? CURL_HTTP_VERSION_1_1 : CURL_HTTP_VERSION_2TLS));
 }
 
-static void configure(Easy *easy, CURL *curl, EasyCommon *common, void (*on_news)(Easy *easy)) {
-  *easy = (Easy){.curl = curl, .common = common, .on_news = on_news};
+static void configure(Easy *easy) {
+  CURL *curl = easy->curl;
+  EasyCommon *common = easy->common;
+  easy->set = (EasySettings){0};
+  // The parsed URL takes precedence. Without any text beside it, libcurl would print it for each transfer.
+  curl_easy_setopt(curl, CURLOPT_URL, "http://unused.invalid/");
+  curl_easy_setopt(curl, CURLOPT_CURLU, easy->url);
   curl_easy_setopt(curl, CURLOPT_PRIVATE, easy);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -92,11 +97,14 @@ static void configure(Easy *easy, CURL *curl, EasyCommon *common, void (*on_news
 }
 
 void easy_open(Easy *easy, EasyCommon *common, void (*on_news)(Easy *easy)) {
-  configure(easy, curl_easy_init(), common, on_news);
+  *easy = (Easy){.curl = curl_easy_init(), .url = curl_url(), .common = common, .on_news = on_news};
+  configure(easy);
 }
 
 void easy_close(Easy *easy) {
   curl_easy_cleanup(easy->curl);
+  curl_url_cleanup(easy->url);
+  buffer_free(&easy->url_text);
 }
 
 // These methods always say how long their body is, since some servers insist.
@@ -107,9 +115,9 @@ static bool has_body(const Transfer *transfer) {
 
 static void set_method(Easy *easy, const Transfer *transfer, bool with_body) {
   bool plain_get = !with_body && strcmp(transfer->method, "GET") == 0;
-  if (plain_get && easy->plain_get)
+  if (plain_get && easy->set.plain_get)
     return;
-  easy->plain_get = plain_get;
+  easy->set.plain_get = plain_get;
   curl_easy_setopt(easy->curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)transfer->body.length);
   curl_easy_setopt(easy->curl, CURLOPT_POSTFIELDS, transfer->body.data ? transfer->body.data : "");
   curl_easy_setopt(easy->curl, CURLOPT_HTTPGET, 1L);
@@ -140,14 +148,23 @@ static const char *header_line(Arena *arena, Field header) {
   return line;
 }
 
+static bool lacks(const Transfer *transfer, Slice header) {
+  return !fields_find(transfer->headers, header).data;
+}
+
+// libcurl formats headers a byte at a time, and those from its own options twice, so the defaults are short and here.
 static struct curl_slist *header_list(Transfer *transfer, bool with_body) {
   Arena *arena = &transfer->arena;
   struct curl_slist *list = NULL;
-  if (!fields_find(transfer->headers, SLICE("Accept")).data)
+  if (!transfer->verbatim && lacks(transfer, SLICE("Accept-Encoding")))
+    list = prepend(arena, "Accept-Encoding: gzip", list);
+  if (!transfer->verbatim && lacks(transfer, SLICE("User-Agent")))
+    list = prepend(arena, "User-Agent: moongate/" MOONGATE_VERSION, list);
+  if (lacks(transfer, SLICE("Accept")))
     list = prepend(arena, "Accept:", list);
   if (with_body)
     list = prepend(arena, "Expect:", list);
-  if (with_body && !fields_find(transfer->headers, SLICE("Content-Type")).data)
+  if (with_body && lacks(transfer, SLICE("Content-Type")))
     list = prepend(arena, "Content-Type:", list);
   for (size_t i = transfer->headers.count; i-- > 0;)
     list = prepend(arena, header_line(arena, transfer->headers.items[i]), list);
@@ -156,29 +173,41 @@ static struct curl_slist *header_list(Transfer *transfer, bool with_body) {
 
 // libcurl allocates the buffer anew for each transfer, so it is large only where that saves reads.
 static void set_buffer_size(Easy *easy, const Transfer *transfer) {
-  size_t size = transfer->verbatim ? 4 * LEAST_BUFFER : LEAST_BUFFER;
-  while (size < MOST_BUFFER && size - HEAD_ALLOWANCE < transfer->expected_bytes)
-    size *= 2;
-  if (size != easy->buffer_size)
+  size_t wanted = transfer->verbatim ? STREAM_BUFFER : transfer->expected_bytes + HEAD_ALLOWANCE;
+  size_t size = wanted < MOST_BUFFER ? (wanted + BUFFER_STEP - 1) / BUFFER_STEP * BUFFER_STEP : MOST_BUFFER;
+  if (size != easy->set.buffer_size)
     curl_easy_setopt(easy->curl, CURLOPT_BUFFERSIZE, (long)size);
-  easy->buffer_size = size;
+  easy->set.buffer_size = size;
 }
 
-void easy_begin(Easy *easy, Transfer *transfer) {
+static bool set_url(Easy *easy, Slice url) {
+  if (easy->url_text.length && slice_equal(url, buffer_slice(&easy->url_text)))
+    return true;
+  easy->url_text.length = 0;
+  // Cleared first, or text that is no absolute URL would be read as relative to the last one.
+  curl_url_set(easy->url, CURLUPART_URL, NULL, 0);
+  if (curl_url_set(easy->url, CURLUPART_URL, url.data, CURLU_PATH_AS_IS) != CURLUE_OK)
+    return false;
+  if (url.length <= LONGEST_KEPT_URL)
+    buffer_append(&easy->url_text, url);
+  return true;
+}
+
+bool easy_begin(Easy *easy, Transfer *transfer) {
   easy->transfer = transfer;
   transfer->accounting = easy->common->process;
   const TransportOptions *options = transfer->options ? transfer->options : &(TransportOptions){0};
   bool has_options = options->ca || options->cert || options->key || options->proxy;
-  if (has_options || easy->has_options)
+  if (has_options || easy->set.has_options)
     set_options(easy, options);
-  easy->has_options = has_options;
-  if (transfer->verbatim != easy->verbatim)
+  easy->set.has_options = has_options;
+  if (transfer->verbatim != easy->set.verbatim)
     set_verbatim(easy, transfer->verbatim);
   bool with_body = has_body(transfer);
   set_method(easy, transfer, with_body);
   set_buffer_size(easy, transfer);
-  curl_easy_setopt(easy->curl, CURLOPT_URL, transfer->url.data);
   curl_easy_setopt(easy->curl, CURLOPT_HTTPHEADER, header_list(transfer, with_body));
+  return set_url(easy, transfer->url);
 }
 
 void easy_end(Easy *easy) {
@@ -186,7 +215,7 @@ void easy_end(Easy *easy) {
   // libcurl counts resends over the handle's life and fails the sixth, so a handle that may have made one starts over.
   if (easy->progress.sends > 1 || !easy->progress.head_is_in || easy->progress.looked_up) {
     curl_easy_reset(easy->curl);
-    configure(easy, easy->curl, easy->common, easy->on_news);
+    configure(easy);
   }
   easy->progress = (EasyProgress){0};
   easy->transfer = NULL;

@@ -28,26 +28,32 @@ typedef struct EasyProgress {
   bool looked_up;
 } EasyProgress;
 
-typedef struct Easy Easy;
-struct Easy {
-  CURL *curl;
-  EasyCommon *common;
-  void (*on_news)(Easy *easy); // a head or body has arrived for a transfer that has `on_head` or `on_data`
-  Transfer *transfer;          // NULL between transfers
-  EasyProgress progress;
-
-  // What the handle is set to, so that a transfer sets only what differs.
+// What the handle is set to, so that a transfer sets only what differs.
+typedef struct EasySettings {
   bool plain_get;
   bool verbatim;
   bool has_options;
   size_t buffer_size;
+} EasySettings;
+
+typedef struct Easy Easy;
+struct Easy {
+  CURL *curl;
+  CURLU *url;
+  Buffer url_text; // what `url` was parsed from, or empty
+  EasyCommon *common;
+  void (*on_news)(Easy *easy); // a head or body has arrived for a transfer that has `on_head` or `on_data`
+  Transfer *transfer;          // NULL between transfers
+  EasyProgress progress;
+  EasySettings set;
 };
 
 // CURLOPT_PRIVATE is the Easy.
 void easy_open(Easy *easy, EasyCommon *common, void (*on_news)(Easy *easy));
 void easy_close(Easy *easy);
 
-void easy_begin(Easy *easy, Transfer *transfer);
+// False if the URL is malformed.
+bool easy_begin(Easy *easy, Transfer *transfer);
 // Lets go of the transfer, once the handle is out of its multi handle.
 void easy_end(Easy *easy);
 
