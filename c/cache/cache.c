@@ -2,6 +2,7 @@
 #include "cache/internal.h"
 
 #include "base/memory.h"
+#include "cache/redis_backend.h"
 #include "cache/store.h"
 
 #include <stdlib.h>
@@ -63,6 +64,13 @@ Cache *cache_open_memory(Generation *generation, Slice name, CacheLimits limits)
 
 Cache *cache_open_private(Generation *generation, Slice name, CacheLimits limits) {
   return open_cache(generation, &PRIVATE_CACHE, name, limits);
+}
+
+Cache *cache_open_redis(Generation *generation, Slice name, CacheLimits limits, const RedisOptions *options) {
+  Cache *cache = open_cache(generation, &NAMED_CACHE, name, (CacheLimits){0});
+  cache->redis = redis_open(generation, name, options, &cache->shared->figures.errors);
+  cache->backend = redis_backend_create(generation, cache->redis, limits, &cache->shared->figures);
+  return cache;
 }
 
 Path cache_trace_path(CachePartition partition, Digest *steps) {

@@ -17,6 +17,21 @@ Cache *cache_open_memory(Generation *generation, Slice name, CacheLimits limits)
 // reported.
 Cache *cache_open_private(Generation *generation, Slice name, CacheLimits limits);
 
+typedef struct RedisOptions {
+  Slice host; // a name or an address, without brackets
+  int port;
+  int database;
+  Slice user; // may be absent
+  Slice prefix;
+  Nanos timeout; // of silence, after which Redis counts as down
+  // Optional: gives the password for each new connection, or else an absent slice and `*failure`.
+  Slice (*password)(void *context, Result **failure);
+  void *password_context;
+} RedisOptions;
+
+// Connects once the generation has its loop. `max_bytes` bounds one entry: the whole is for Redis to bound.
+Cache *cache_open_redis(Generation *generation, Slice name, CacheLimits limits, const RedisOptions *options);
+
 typedef struct CachePartition {
   const Slice *values;
   size_t count;

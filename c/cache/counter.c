@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "cache/internal.h"
 #include "cache/lock.h"
+#include "cache/redis_counter.h"
 #include "cache/tally.h"
 
 #include <stdlib.h>
@@ -33,14 +34,22 @@ typedef struct Board {
 
 struct SessionCap {
   Board *board;
+  Redis *redis; // if not NULL, it counts in the board's place
   SessionCapLimits limits;
 };
 
 struct RateLimit {
   Board *board;
+  Redis *redis; // if not NULL, the board counts only while it is down
   uint32_t rate;
   Nanos per;
 };
+
+typedef struct RateCall {
+  RedisCall call;
+  RateLimit *limit;
+  TallyKey key;
+} RateCall;
 
 static Shared *create_board(Process *process) {
   Board *board = memory_zeroed(sizeof *board);
@@ -61,6 +70,10 @@ static void destroy_board(Shared *shared) {
 static const SharedKind SESSION_CAP = {"session cap", create_board, destroy_board, NULL};
 static const SharedKind RATE_LIMIT = {"rate limit", create_board, destroy_board, NULL};
 
+static Board *share_board(Generation *generation, const SharedKind *kind, Slice name) {
+  return CONTAINER_OF(generation_share(generation, kind, name), Board, shared);
+}
+
 static TallyKey tally_key(const Board *board, Slice first, Slice second) {
   Hasher hasher;
   hasher_begin(&hasher);
@@ -79,9 +92,10 @@ static Tally *oldest_up_to(const Tallies *tallies, Nanos moment) {
 }
 
 SessionCap *session_cap_open(Generation *generation, Slice name, SessionCapLimits limits, Cache *store) {
-  (void)store;
   SessionCap *cap = ARENA_NEW(&generation->arena, SessionCap);
-  *cap = (SessionCap){CONTAINER_OF(generation_share(generation, &SESSION_CAP, name), Board, shared), limits};
+  *cap = (SessionCap){share_board(generation, &SESSION_CAP, name), store ? store->redis : NULL, limits};
+  if (cap->redis)
+    redis_expect_no_eviction(cap->redis);
   return cap;
 }
 
@@ -138,8 +152,12 @@ static SessionVerdict count_attempt(SessionCap *cap, const TallyKey *owner_key, 
 }
 
 Result *session_cap_admit(SessionCap *cap, Slice owner, Slice session, Pending *pending) {
-  (void)pending;
   Board *board = cap->board;
+  if (cap->redis) {
+    RedisCall *call = memory_zeroed(sizeof *call);
+    redis_counter_session(call, board->shared.name, cap->limits, owner, session);
+    return redis_call(cap->redis, call, NANOS_FOREVER, pending);
+  }
   bool owned = owner.data && cap->limits.max_sessions_per_owner > 0;
   TallyKey owner_key = owned ? tally_key(board, owner, SLICE_NONE) : (TallyKey){{0}};
   TallyKey key = tally_key(board, owner, session);
@@ -150,9 +168,8 @@ Result *session_cap_admit(SessionCap *cap, Slice owner, Slice session, Pending *
 }
 
 RateLimit *rate_limit_open(Generation *generation, Slice name, uint32_t rate, Nanos per, Cache *store) {
-  (void)store;
   RateLimit *limit = ARENA_NEW(&generation->arena, RateLimit);
-  *limit = (RateLimit){CONTAINER_OF(generation_share(generation, &RATE_LIMIT, name), Board, shared), rate, per};
+  *limit = (RateLimit){share_board(generation, &RATE_LIMIT, name), store ? store->redis : NULL, rate, per};
   return limit;
 }
 
@@ -198,11 +215,24 @@ static Nanos count_call(RateLimit *limit, TallyKey key) {
   return wait;
 }
 
-Result *rate_limit_admit(RateLimit *limit, Slice key, Pending *pending) {
-  (void)pending;
-  TallyKey salted = tally_key(limit->board, key, SLICE_NONE);
+static Result *admit_here(RateLimit *limit, TallyKey key) {
   pthread_mutex_lock(&limit->board->lock);
-  Nanos wait = count_call(limit, salted);
+  Nanos wait = count_call(limit, key);
   pthread_mutex_unlock(&limit->board->lock);
-  return result_of_integer((wait + NANOS_MILLISECOND - 1) / NANOS_MILLISECOND);
+  return result_of_integer(milliseconds_in(wait));
+}
+
+static Result *admit_without_redis(RedisCall *call) {
+  RateCall *rate = CONTAINER_OF(call, RateCall, call);
+  return admit_here(rate->limit, rate->key);
+}
+
+Result *rate_limit_admit(RateLimit *limit, Slice key, Pending *pending) {
+  TallyKey salted = tally_key(limit->board, key, SLICE_NONE);
+  if (!limit->redis)
+    return admit_here(limit, salted);
+  RateCall *rate = memory_alloc(sizeof *rate);
+  *rate = (RateCall){.call.instead = admit_without_redis, .limit = limit, .key = salted};
+  redis_counter_rate(&rate->call, limit->board->shared.name, limit->rate, limit->per, key);
+  return redis_call(limit->redis, &rate->call, NANOS_FOREVER, pending);
 }

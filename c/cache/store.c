@@ -295,8 +295,6 @@ static Result *store_value(Backend *backend, const Slot *slot, Result *value, Li
   bool fenced = slot->ticket && CONTAINER_OF(slot->ticket, Partition, ticket)->detached;
   if (!fenced && fits)
     add_entry(store, slot, value, lifetime, now);
-  else if (!fenced)
-    replace_entry(store, &slot->key, NULL, now);
   pthread_mutex_unlock(&store->ledger);
   return fits ? result_of_integer(!fenced) : backend_too_large(value, limits);
 }

@@ -3,20 +3,49 @@
 
 #include "lua/task.h"
 #include "lua/value.h"
+#include "remote/resources.h"
 #include "json/json.h"
 
-static CacheLimits read_limits(lua_State *L) {
-  return (CacheLimits){bind_get_size(L, 1, "maxBytes"), bind_get_size(L, 1, "maxEntries")};
+typedef struct Password {
+  const CallServices *services;
+  Slice resource;
+} Password;
+
+static Slice read_password(void *context, Result **failure) {
+  const Password *password = context;
+  return resources_read(password->services->resources, password->resource, failure);
 }
 
-// { name, maxBytes, maxEntries, private }
+static Cache *open_redis(lua_State *L, Gateway *gateway, Slice name, CacheLimits limits) {
+  RedisOptions options = {.host = bind_get_slice(L, 2, "host"),
+                          .port = (int)bind_get_size(L, 2, "port"),
+                          .database = (int)bind_get_size(L, 2, "database"),
+                          .user = bind_get_slice(L, 2, "user"),
+                          .prefix = bind_get_slice(L, 1, "prefix"),
+                          .timeout = bind_get_duration(L, 1, "timeout")};
+  Slice resource = bind_get_slice(L, 1, "resource");
+  if (resource.data) {
+    Password *password = ARENA_NEW(&gateway->generation.arena, Password);
+    *password = (Password){&gateway->services, arena_copy(&gateway->generation.arena, resource)};
+    options.password = read_password;
+    options.password_context = password;
+  }
+  return cache_open_redis(&gateway->generation, name, limits, &options);
+}
+
+// ({ name, maxBytes, maxEntries, private, prefix, timeout, resource }, nil or { host, port, database, user })
 static int open_cache(lua_State *L) {
-  Generation *generation = &bind_gateway(L)->generation;
+  Gateway *gateway = bind_gateway(L);
   Slice name = bind_get_slice(L, 1, "name");
-  CacheLimits limits = read_limits(L);
-  bind_push_handle(L, "Cache",
-                   bind_get_boolean(L, 1, "private") ? cache_open_private(generation, name, limits)
-                                                     : cache_open_memory(generation, name, limits));
+  CacheLimits limits = {bind_get_size(L, 1, "maxBytes"), bind_get_size(L, 1, "maxEntries")};
+  Cache *cache;
+  if (lua_istable(L, 2) && !gateway->services.stubbed)
+    cache = open_redis(L, gateway, name, limits);
+  else if (bind_get_boolean(L, 1, "private"))
+    cache = cache_open_private(&gateway->generation, name, limits);
+  else
+    cache = cache_open_memory(&gateway->generation, name, limits);
+  bind_push_handle(L, "Cache", cache);
   return 1;
 }
 
@@ -24,7 +53,9 @@ static int open_cache(lua_State *L) {
 static int scalar_text(lua_State *L) {
   ARENA_ON_STACK(arena, 512);
   Result *failure = NULL;
-  Slice text = json_scalar_text(&arena, value_read(L, 1, &arena, FAILURE_INPUT, &failure));
+  const JsonNode *value = value_read(L, 1, &arena, FAILURE_INPUT, &failure);
+  Slice digits = json_integer_text(&arena, value);
+  Slice text = digits.data ? digits : json_scalar_text(&arena, value);
   if (text.data)
     bind_push_slice(L, text);
   else

@@ -1,0 +1,219 @@
+// Each partition in use, and each beginning of one, has a random token. A ticket is the tokens along a path. An entry
+// is "TOKENS:CHECK:FRESH:JSON", and counts only while those tokens are still the path's, which one MGET shows.
+// Invalidating deletes one token; so does eviction, or a flush, and since no token is ever made twice, losing one can
+// only invalidate. FRESH is when the entry turns stale, in Unix milliseconds, or 0 if it never does. CHECK covers the
+// key and what follows it.
+//
+// Two sorted sets, named after the root token, list the entries as their tokens and digest: one in that order, which
+// makes a partition a range, and one by expiry. They serve to count and to tidy up; no rule rests on them.
+#include "cache/redis_backend.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "cache/redis_scripts.h"
+
+#include <stdlib.h>
+
+// A ticket outlasts its fetch's deadline by a margin, but never lasts for good.
+#define TICKET_MARGIN (10 * NANOS_SECOND)
+#define LONGEST_TICKET (86400 * NANOS_SECOND)
+
+enum { TOKEN_LENGTH = 16, CHECK_LENGTH = 16 };
+
+typedef struct RedisBackend {
+  Backend backend;
+  Redis *redis;
+  const Clock *clock;
+  CacheLimits limits;
+  CacheFigures *figures;
+} RedisBackend;
+
+typedef struct Request {
+  RedisCall call;
+  RedisBackend *backend;
+  Digest key;
+  Slot *claimant;  // of a lookup that asks for a ticket
+  int64_t dropped; // by an invalidation, so far
+} Request;
+
+typedef struct TokenTicket {
+  Ticket ticket;
+  Buffer tokens;
+} TokenTicket;
+
+// `key` is NULL where no one entry is meant.
+static Request *begin_request(Backend *backend, const char *script, const Digest *key, Path path) {
+  Request *request = memory_alloc(sizeof *request);
+  *request =
+      (Request){.call = {.script = script, .per_run = true}, .backend = CONTAINER_OF(backend, RedisBackend, backend)};
+  redis_add_key(&request->call, SLICE("e:"), key);
+  redis_add_key(&request->call, SLICE("t"), NULL);
+  for (size_t i = 1; i < path.count; i++)
+    redis_add_key(&request->call, SLICE("t:"), &path.steps[i]);
+  return request;
+}
+
+static Result *send_request(Request *request, Nanos answer_by, Pending *pending) {
+  return redis_call(request->backend->redis, &request->call, answer_by, pending);
+}
+
+static Result *unexpected_reply(void) {
+  return RESULT_FAIL(FAILURE_CACHE, "Redis gave a reply of an unexpected shape");
+}
+
+static void add_spare_tokens(RedisCall *call) {
+  Buffer tokens = {0};
+  for (size_t i = 1; i < call->key_count; i++) {
+    char random[TOKEN_LENGTH / 2];
+    arc4random_buf(random, sizeof random);
+    text_append_hex(&tokens, (Slice){random, sizeof random});
+  }
+  redis_add_text(call, buffer_slice(&tokens));
+  buffer_free(&tokens);
+}
+
+static void write_check(char check[CHECK_LENGTH], const Digest *key, Slice checked) {
+  Hasher hasher;
+  hasher_begin(&hasher);
+  hasher_add(&hasher, digest_slice(key));
+  hasher_add(&hasher, checked);
+  Digest digest = hasher_end(&hasher);
+  for (size_t i = 0; i < CHECK_LENGTH; i++)
+    check[i] = "0123456789abcdef"[digest.bytes[i] % 16];
+}
+
+// Everything after the tokens.
+static void add_entry(RedisCall *call, const Digest *key, int64_t fresh_until, Slice json) {
+  Buffer entry = {0};
+  buffer_printf(&entry, ":%*s:%lld:", CHECK_LENGTH, "", (long long)fresh_until);
+  buffer_append(&entry, json);
+  write_check(entry.data + 1, key, slice_skip(buffer_slice(&entry), CHECK_LENGTH + 2));
+  redis_add_text(call, buffer_slice(&entry));
+  buffer_free(&entry);
+}
+
+// The JSON in an MGET's reply; absent if the entry is missing, void or unreadable.
+static Slice read_entry(const Request *request, const redisReply *reply, bool *fresh) {
+  Slice rest = redis_text(reply->element[0]);
+  for (size_t i = 1; i < reply->elements; i++) {
+    Slice token = redis_text(reply->element[i]);
+    if (token.length != TOKEN_LENGTH || !slice_starts_with(rest, token))
+      return SLICE_NONE;
+    rest = slice_skip(rest, TOKEN_LENGTH);
+  }
+  if (!slice_starts_with(rest, SLICE(":")))
+    return SLICE_NONE;
+  rest = slice_skip(rest, 1);
+  Slice check = slice_cut(&rest, ':');
+  char expected[CHECK_LENGTH];
+  write_check(expected, &request->key, rest);
+  if (!rest.data || !slice_equal(check, (Slice){expected, sizeof expected}))
+    return SLICE_NONE;
+  int64_t fresh_until = strtoll(slice_cut(&rest, ':').data, NULL, 10);
+  *fresh = fresh_until == 0 || clock_unix(request->backend->clock) / NANOS_MILLISECOND < fresh_until;
+  return rest;
+}
+
+static Ticket *read_ticket(const redisReply *reply) {
+  TokenTicket *ticket = memory_zeroed(sizeof *ticket);
+  for (size_t i = 1; i < reply->elements; i++)
+    buffer_append(&ticket->tokens, redis_text(reply->element[i]));
+  ticket->ticket.stamp = buffer_slice(&ticket->tokens);
+  return &ticket->ticket;
+}
+
+static void release(Backend *backend, Ticket *ticket) {
+  (void)backend;
+  TokenTicket *whole = CONTAINER_OF(ticket, TokenTicket, ticket);
+  buffer_free(&whole->tokens);
+  free(whole);
+}
+
+static Result *read_lookup(RedisCall *call, const redisReply *reply) {
+  Request *request = CONTAINER_OF(call, Request, call);
+  if (reply->type != REDIS_REPLY_ARRAY || reply->elements != call->key_count)
+    return unexpected_reply();
+  bool fresh = false;
+  Slice json = read_entry(request, reply, &fresh);
+  if (fresh)
+    return result_of_json(json);
+  if (!request->claimant)
+    return backend_miss();
+  if (call->script) {
+    request->claimant->ticket = read_ticket(reply);
+    return result_of_json(json);
+  }
+  // Tokens may be missing, or expire before the fetch is over.
+  Nanos needed = request->claimant->ticket_until - clock_now(request->backend->clock);
+  call->script = SCRIPT_CLAIM;
+  add_spare_tokens(call);
+  redis_add_integer(call, milliseconds_in(nanos_min(nanos_max(needed, 0), LONGEST_TICKET) + TICKET_MARGIN));
+  return NULL;
+}
+
+static Result *lookup(Backend *backend, Slot *slot, Pending *pending) {
+  Request *request = begin_request(backend, NULL, &slot->key, slot->path);
+  request->call.read = read_lookup;
+  request->key = slot->key;
+  request->claimant = slot->ticket_until ? slot : NULL;
+  return send_request(request, slot->answer_by, pending);
+}
+
+static Result *read_store(RedisCall *call, const redisReply *reply) {
+  if (reply->integer > 0)
+    CONTAINER_OF(call, Request, call)->backend->figures->evictions += (size_t)reply->integer;
+  return result_of_integer(reply->integer >= 0);
+}
+
+static Result *store(Backend *backend, const Slot *slot, Result *value, Lifetime lifetime, Pending *pending) {
+  const RedisBackend *own = CONTAINER_OF(backend, RedisBackend, backend);
+  if (value->length > own->limits.max_bytes)
+    return backend_too_large(value, own->limits);
+  Request *request = begin_request(backend, SCRIPT_STORE, &slot->key, slot->path);
+  RedisCall *call = &request->call;
+  call->read = read_store;
+  redis_add_text(call, slot->ticket ? slot->ticket->stamp : SLICE(""));
+  add_spare_tokens(call);
+  Nanos fresh_until = lifetime.fresh < lifetime.total ? clock_unix(own->clock) + lifetime.fresh : 0;
+  add_entry(call, &slot->key, fresh_until / NANOS_MILLISECOND, result_json(value));
+  redis_add_integer(call, nanos_max(lifetime.total / NANOS_MILLISECOND, 1));
+  redis_add_integer(call, (int64_t)own->limits.max_entries);
+  return send_request(request, slot->answer_by, pending);
+}
+
+static Result *remove_value(Backend *backend, const Slot *slot, Pending *pending) {
+  return send_request(begin_request(backend, SCRIPT_REMOVE, &slot->key, slot->path), slot->answer_by, pending);
+}
+
+static Result *read_invalidation(RedisCall *call, const redisReply *reply) {
+  Request *request = CONTAINER_OF(call, Request, call);
+  if (reply->type != REDIS_REPLY_ARRAY || reply->elements == 0)
+    return unexpected_reply();
+  request->dropped += reply->element[0]->integer;
+  request->backend->figures->invalidated += (size_t)reply->element[0]->integer;
+  if (reply->elements == 1)
+    return result_of_integer(request->dropped);
+  redis_clear_arguments(call);
+  redis_add_text(call, redis_text(reply->element[1]));
+  return NULL;
+}
+
+static Result *invalidate(Backend *backend, Path prefix, Pending *pending) {
+  Request *request = begin_request(backend, SCRIPT_INVALIDATE, NULL, prefix);
+  request->call.read = read_invalidation;
+  request->call.persistent = true;
+  redis_add_text(&request->call, SLICE(""));
+  return send_request(request, NANOS_FOREVER, pending);
+}
+
+static Result *count(Backend *backend, Pending *pending) {
+  return send_request(begin_request(backend, SCRIPT_COUNT, NULL, (Path){.count = 1}), NANOS_FOREVER, pending);
+}
+
+static const BackendKind REDIS_BACKEND = {NULL, lookup, release, store, remove_value, invalidate, count};
+
+Backend *redis_backend_create(Generation *generation, Redis *redis, CacheLimits limits, CacheFigures *figures) {
+  RedisBackend *backend = ARENA_NEW(&generation->arena, RedisBackend);
+  *backend = (RedisBackend){{&REDIS_BACKEND}, redis, &generation->process->clock, limits, figures};
+  return &backend->backend;
+}

@@ -1,0 +1,8 @@
+// The Redis backend, for one generation's loop.
+#pragma once
+
+#include "cache/backend.h"
+#include "cache/redis.h"
+
+// It lives as long as the generation.
+Backend *redis_backend_create(Generation *generation, Redis *redis, CacheLimits limits, CacheFigures *figures);
