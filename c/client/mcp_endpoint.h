@@ -19,6 +19,7 @@ typedef struct McpEndpoint {
   Cache *flights; // probes and handshakes in progress, and each server's era
   McpPool *pool;
   size_t unattended;
+  size_t last_reply_bytes; // the best guess at the next one's
 } McpEndpoint;
 
 static inline Nanos mcp_endpoint_now(const McpEndpoint *endpoint) {

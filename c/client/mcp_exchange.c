@@ -66,6 +66,7 @@ static void deliver(McpExchange *exchange, McpReply reply) {
   waiter->exchange = NULL;
   reply.sent = was_sent(exchange) && reply.refusal / 100 != 4;
   reply.bytes = exchange->streamed + exchange->transfer.reply_body.length;
+  exchange->endpoint->last_reply_bytes = reply.bytes;
   reply.headers = exchange->transfer.reply_headers;
   waiter->on_reply(waiter, &reply);
   result_release(reply.failure);
@@ -143,7 +144,7 @@ static void read_body(McpExchange *exchange) {
 
 // MCP sends some of its errors with status 400 or 404. Any other refusal is a matter of HTTP.
 static void read_refusal(McpExchange *exchange) {
-  const Transfer *transfer = &exchange->transfer;
+  Transfer *transfer = &exchange->transfer;
   McpReply reply = {.refusal = transfer->status};
   ARENA_ON_STACK(scratch, 1024);
   if ((transfer->status == 400 || transfer->status == 404) && transfer->reply_body.length > 0) {
@@ -229,6 +230,7 @@ static void start_transfer(McpExchange *exchange, Fields headers, Slice body) {
       .repeatable = exchange->request.repeatable || !body.data,
       .deadline = exchange->request.deadline,
       .max_bytes = exchange->request.max_bytes - exchange->streamed,
+      .expected_bytes = exchange->endpoint->last_reply_bytes,
       .on_head = on_head,
       .on_done = on_done,
   };

@@ -6,7 +6,7 @@
 
 #include <limits.h>
 
-enum { MAX_QUOTED_BYTES = 500, MAX_RETRY_AFTER_BYTES = 40 };
+enum { MAX_QUOTED_BYTES = 500 };
 
 static void write_meta(Buffer *out, McpVersion version) {
   buffer_append(out, SLICE("\"_meta\":{\"io.modelcontextprotocol/protocolVersion\":\""));
@@ -144,15 +144,7 @@ void mcp_message_read_response(const JsonNode *response, const McpRequest *reque
     reply->result = result;
 }
 
-Result *mcp_message_refusal(const Transfer *transfer) {
-  Slice retry_after = fields_find(transfer->reply_headers, SLICE("Retry-After"));
-  Failure refusal = {.kind = FAILURE_STATUS, .status = transfer->status};
-  Buffer headers = {0};
-  if (retry_after.data && retry_after.length <= MAX_RETRY_AFTER_BYTES && text_is_header_value(retry_after)) {
-    buffer_printf(&headers, "Retry-After: %.*s\r\n", SLICE_ARGS(retry_after));
-    refusal.headers = buffer_slice(&headers);
-  }
-  Result *failure = result_failf(&refusal, "the MCP server answered with status %d", transfer->status);
-  buffer_free(&headers);
-  return failure;
+Result *mcp_message_refusal(Transfer *transfer) {
+  Failure refusal = {.kind = FAILURE_STATUS, .status = transfer->status, .headers = transfer_retry_after(transfer)};
+  return result_failf(&refusal, "the MCP server answered with status %d", transfer->status);
 }

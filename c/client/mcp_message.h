@@ -61,7 +61,7 @@ McpMessageKind mcp_message_kind(const JsonNode *message, int64_t id);
 void mcp_message_read_response(const JsonNode *response, const McpRequest *request, Fields headers, McpReply *reply);
 
 // The FAILURE_STATUS for a transfer whose status is not 2xx.
-Result *mcp_message_refusal(const Transfer *transfer);
+Result *mcp_message_refusal(Transfer *transfer);
 
 // Whether the server turned a request down in a way that suggests it expects another session or another era.
 static inline bool mcp_message_is_misplaced(const McpReply *reply) {
