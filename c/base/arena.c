@@ -1,7 +1,6 @@
 // Small allocations share blocks. A large one gets a block to itself, which realloc can then grow without a copy.
 #include "base/arena.h"
 
-#include "base/buffer.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
@@ -67,15 +66,19 @@ Slice arena_copy(Arena *arena, Slice bytes) {
   return (Slice){copy, bytes.length};
 }
 
+Slice arena_take(Arena *arena, Buffer *buffer) {
+  Slice copy = arena_copy(arena, buffer_slice(buffer));
+  buffer_free(buffer);
+  return copy;
+}
+
 Slice arena_printf(Arena *arena, const char *format, ...) {
   Buffer text = {0};
   va_list arguments;
   va_start(arguments, format);
   buffer_vprintf(&text, format, arguments);
   va_end(arguments);
-  Slice copy = arena_copy(arena, buffer_slice(&text));
-  buffer_free(&text);
-  return copy;
+  return arena_take(arena, &text);
 }
 
 void arena_free(Arena *arena) {

@@ -1,7 +1,7 @@
 // Memory with one lifetime, freed all at once. A zeroed Arena is empty and ready.
 #pragma once
 
-#include "base/slice.h"
+#include "base/buffer.h"
 
 #include <stdalign.h>
 
@@ -27,6 +27,8 @@ __attribute__((returns_nonnull)) void *arena_grow(Arena *arena, void *block, siz
 
 // The copy is followed by a NUL. An absent slice stays absent.
 Slice arena_copy(Arena *arena, Slice bytes);
+// Copies the contents, and frees the buffer.
+Slice arena_take(Arena *arena, Buffer *buffer);
 __attribute__((format(printf, 2, 3))) Slice arena_printf(Arena *arena, const char *format, ...);
 
 // Leaves the arena empty and ready.

@@ -56,7 +56,7 @@ typedef struct Result {
 } Result;
 
 // Each constructor copies what it is given and returns one reference.
-Result *result_of_json(Slice json);
+__attribute__((returns_nonnull)) Result *result_of_json(Slice json);
 Result *result_of_integer(int64_t value);
 Result *result_of_failure(const Failure *failure);
 // Like result_of_failure, with a formatted message.
