@@ -52,3 +52,5 @@ add_library(module MODULE)
 target_link_libraries(module PRIVATE core)
 target_link_options(module PRIVATE -Wl,-z,nodelete)
 set_target_properties(module PROPERTIES PREFIX "" OUTPUT_NAME moongate)
+
+include(config/package/package.cmake)
