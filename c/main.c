@@ -1,4 +1,4 @@
-// The program is a Lua state that runs moongate.cli.
+// The program is a Lua state that runs the command line.
 #include "lua/gateway.h"
 
 #include <malloc.h>
@@ -20,7 +20,7 @@ static void prepare_process(void) {
 
 static int run_command_line(lua_State *L) {
   lua_getglobal(L, "require");
-  lua_pushliteral(L, "moongate.cli");
+  lua_pushliteral(L, "moongate.cli.main");
   lua_call(L, 1, 1);
   lua_pushvalue(L, 1);
   lua_call(L, 1, 1);

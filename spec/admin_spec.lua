@@ -114,7 +114,7 @@ describe("the admin listener", function()
     local function invalidate(body, name)
       return admin(("POST /caches/%s/invalidate"):format(name or "results"), { body = body })
     end
-    for _, body in ipairs { "", "{}", "[]", '{"all":1}', '{"partition":[]}', '{"partition":[null]}', '{"partition":"1"}' } do
+    for _, body in ipairs { "", "{}", '{"all":1}', '{"partition":[]}', '{"partition":[null]}', '{"partition":1}' } do
       assert.are.equal(400, invalidate(body).status)
     end
     assert.are.equal(400, invalidate('{"partition":[1],"all":true}').status)

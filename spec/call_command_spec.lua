@@ -11,7 +11,9 @@ describe("moongate call", function()
       env = { UP = upstream.url, KEY = "marked-key" },
       config = [[
         local search = mg.remote("search", {
-          input = { q = "string", limit = "integer?", tags = mg.field({ "string" }, { optional = true }), token = "string?" },
+          input = {
+            q = "string", limit = "integer?", token = "string?", tags = mg.field({ "string" }, { optional = true }),
+          },
           output = { total = "number", first = "string" },
           client = { transport = "http", http = { method = "POST", url = os.getenv "UP" .. "/search" } },
           credential = { resource = "env:KEY", query = "key" },
@@ -38,7 +40,7 @@ describe("moongate call", function()
 
   it("reads each field as its declared type, on top of --input", function()
     call("search", "--input", '{"q":"old","limit":1}', "q=007", "limit=9007199254740993", "tags=1", "tags=b=c")
-    assert.are.equal('{"q":"007","limit":9007199254740993,"tags":["1","b=c"]}', upstream:last("/search").body)
+    assert.are.equal('{"limit":9007199254740993,"q":"007","tags":["1","b=c"]}', upstream:last("/search").body)
     call("search", "q=", 'tags=["a"]')
     assert.are.equal('{"q":"","tags":["a"]}', upstream:last("/search").body)
   end)

@@ -97,7 +97,8 @@ describe("moongate test", function()
       it("fails", function() assert.are.equal("b", gateway:request("GET /a").body) end)
     ]],
     ["spec/b_spec.lua"] = [[
-      it("passes too", function() assert.are.equal(404, require("moongate.testing").load():request("GET /b").status) end)
+      local gateway = require("moongate.testing").load()
+      it("passes too", function() assert.are.equal(404, gateway:request("GET /b").status) end)
     ]],
   }
 

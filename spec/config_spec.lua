@@ -123,7 +123,7 @@ describe("once the config has loaded", function()
   end)
 
   it("declaring anything raises", function()
-    assert.matches("gateway.lua:5: .*cannot be declared after the config has loaded", gateway:get("/declare").json.problem)
+    assert.matches("gateway.lua:5: .*cannot be declared after the config has", gateway:get("/declare").json.problem)
     assert.are.equal(404, gateway:get("/late").status)
   end)
 

@@ -114,8 +114,9 @@ describe("a handler", function()
 
   it("answers with JSON for a table, text for a string and 204 for nothing", function()
     local made, text, nothing = gateway:post("/made", {}), gateway:get "/text", gateway:get "/nothing"
-    assert.are.same({ 201, "application/json", '{"made":true}' }, { made.status, made.headers["content-type"], made.body })
-    assert.are.same({ 200, "text/plain; charset=utf-8", "hello" }, { text.status, text.headers["content-type"], text.body })
+    assert.are.same({ 201, '{"made":true}', 200, "hello" }, { made.status, made.body, text.status, text.body })
+    assert.are.equal("application/json", made.headers["content-type"])
+    assert.are.equal("text/plain; charset=utf-8", text.headers["content-type"])
     assert.are.same({ 204, "" }, { nothing.status, nothing.body })
   end)
 

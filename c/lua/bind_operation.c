@@ -107,8 +107,8 @@ static void destroy_run(Job *job) {
 }
 
 static Job *make_job(Callable *callable, const void *input, const Call *call, const Digest *key, Result **failure) {
-  size_t length = 1;
-  for (const Call *each = call; each; each = each->parent)
+  size_t length = 2;
+  for (const Call *each = call->parent; each; each = each->parent)
     length++;
   if (length > LONGEST_CHAIN) {
     *failure = RESULT_FAIL(FAILURE_INTERNAL, "operation \"%.*s\" is called from more than %d nested operations",

@@ -1,10 +1,10 @@
-# Compiles every file under lua/ into the program and the module, so that neither depends on where it is installed.
-file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/lua lua/*)
+# Compiles lua/ and config/starter/ into the program and the module, so that neither depends on where it is installed.
+file(GLOB_RECURSE embedded_paths CONFIGURE_DEPENDS lua/* config/starter/*)
 
 set(index 0)
-foreach(name IN LISTS embedded_files)
-  set(path ${PROJECT_SOURCE_DIR}/lua/${name})
-  list(APPEND embedded_paths ${path})
+foreach(path IN LISTS embedded_paths)
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${path})
+  string(REGEX REPLACE "^[a-z]+/(.*)" "\\1" name ${name})
   string(APPEND embedded_data "EMBED(${index}, \"${path}\")\n")
   string(APPEND embedded_table "  {\"${name}\", embedded_${index}, embedded_${index}_end},\n")
   math(EXPR index "${index} + 1")

@@ -12,12 +12,12 @@ static int load_module(lua_State *L) {
   return 1;
 }
 
-// "moongate/auth/init.lua" is the module "moongate.auth". False, with nothing pushed, for a file that is not Lua.
+// "moongate/auth/init.lua" is the module "moongate.auth". False, with nothing pushed, for a file that is none.
 static bool push_module_name(lua_State *L, const char *file) {
   const char *end = strstr(file, "/init.lua");
   if (!end)
     end = strrchr(file, '.');
-  if (!end || strcmp(strrchr(end, '.'), ".lua") != 0)
+  if (!slice_starts_with(slice_of(file), SLICE("moongate/")) || !end || strcmp(strrchr(end, '.'), ".lua") != 0)
     return false;
   lua_pushlstring(L, file, (size_t)(end - file));
   luaL_gsub(L, lua_tostring(L, -1), "/", ".");

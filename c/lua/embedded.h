@@ -1,4 +1,4 @@
-// The files under lua/, compiled in by embed.cmake.
+// The files under lua/, and the starter project, compiled in by embed.cmake.
 #pragma once
 
 #include <lua.h>

@@ -26,11 +26,13 @@ Exchange *request_check(lua_State *L, int index, const Gateway *gateway) {
   int top = lua_gettop(L);
   bool described = request && lua_getmetatable(L, index);
   lua_rawgeti(L, LUA_REGISTRYINDEX, gateway->request_metatable);
-  if (!described || !lua_rawequal(L, -1, -2))
-    luaL_error(L, "expected the request, got %s; call its methods with a colon, as in req:header(name)",
-               index <= top ? luaL_typename(L, index) : "nothing");
+  bool genuine = described && lua_rawequal(L, -1, -2);
   lua_settop(L, top);
-  return exchange_of(L, request);
+  if (genuine)
+    return exchange_of(L, request);
+  luaL_error(L, "expected the request, got %s; call its methods with a colon, as in req:header(name)",
+             luaL_typename(L, index));
+  return NULL;
 }
 
 const JsonNode *request_identity(lua_State *L, int index, const Selector *selector, Arena *arena) {

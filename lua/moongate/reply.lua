@@ -51,7 +51,7 @@ local extras_shape = shape.optional(
 function reply.fail(status, detail, extras)
   local err = extras_shape(extras, "mg.fail:")
   err.kind, err.status, err.sent = "fail", status_shape(status, "mg.fail: status"), false
-  err.message = detail_shape(detail, "mg.fail: detail") or "failed with status " .. status
+  err.message = detail_shape(detail, "mg.fail: detail") or ("failed with status %d"):format(status)
   return nil, core.failure.new(err)
 end
 

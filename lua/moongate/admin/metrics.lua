@@ -46,7 +46,8 @@ local function family(lines, name, help)
   local kind = name:find "_total$" and "counter" or name:find "_duration_seconds$" and "histogram" or "gauge"
   lines[#lines + 1] = ("# HELP moongate_%s %s\n# TYPE moongate_%s %s\n"):format(name, help, name, kind)
   return function(labels, value, suffix)
-    lines[#lines + 1] = ("moongate_%s%s%s %.15g\n"):format(name, suffix or "", labels and "{" .. labels .. "}" or "", value)
+    local braced = labels and "{" .. labels .. "}" or ""
+    lines[#lines + 1] = ("moongate_%s%s%s %.15g\n"):format(name, suffix or "", braced, value)
   end
 end
 

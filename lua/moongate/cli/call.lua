@@ -6,7 +6,7 @@ local mistake = require "moongate.config.mistake"
 
 local json = core.json
 
---- Text is itself for a string. For any other type it is read as JSON if it can be, and else left for the call to refuse.
+--- Text is itself for a string. For another type it is read as JSON, or else left for the call to refuse.
 ---@param text string
 ---@param info mg.TypeInfo?
 ---@return any

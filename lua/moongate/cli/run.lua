@@ -21,7 +21,8 @@ return {
   arguments = function(parser)
     local listen = parser:option("--listen", "Listen here instead of where the config says; may be repeated.")
     listen:argname("ADDR"):count("*"):convert(converter(server.address, "--listen"))
-    parser:option("--workers", "Serve on this many threads."):argname("N"):convert(converter(server.workers, "--workers"))
+    local workers = parser:option("--workers", "Serve on this many threads.")
+    workers:argname("N"):convert(converter(server.workers, "--workers"))
   end,
   run = function(arguments)
     local listen = #arguments.listen > 0 and arguments.listen or nil

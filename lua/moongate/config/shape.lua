@@ -56,7 +56,7 @@ function shape.integer(least, most)
   local wanted = most and ("a whole number from %d to %d"):format(least, most)
     or ("a whole number of at least %d"):format(least)
   return shape.where(wanted, function(value)
-    return type(value) == "number" and value % 1 == 0 and value >= least and value <= (most or 2 ^ 53)
+    return type(value) == "number" and value % 1 == 0 and value >= least and value <= (most or (2 ^ 53))
   end)
 end
 

@@ -9,12 +9,13 @@ local location = require "moongate.config.location"
 ---@field passes_arguments boolean? all but -c and --help are for another program, and arrive as `passed`
 ---@field run fun(arguments: table): integer? gives the exit status, nil for 0; raises text for a failure
 
-local COMMANDS = { "run", "check", "call", "test", "openapi" }
+local COMMANDS = { "run", "check", "call", "test", "init", "openapi" }
 
 ---@type table<string, mg.Command>
 local commands = {}
 for _, name in ipairs(COMMANDS) do
-  commands[name] = require("moongate.cli." .. name)
+  -- A file named init.lua would be its folder's own module.
+  commands[name] = require("moongate.cli." .. (name == "init" and "starter" or name))
 end
 
 ---@param parser table
@@ -31,28 +32,30 @@ local function finish_with(text)
 end
 
 ---@param parser table
-local function add_common(parser)
+---@param target string where -c goes, which differs before and after the command
+local function add_common(parser, target)
   parser.error = refuse_usage
   parser:add_help {
     action = function()
       finish_with(parser:get_help())
     end,
   }
-  parser:option("-c --config", "The config file (default: gateway.lua, then config/gateway.lua)."):argname "FILE"
+  local config = parser:option("-c --config", "The config file (default: gateway.lua, then config/gateway.lua).")
+  config:argname("FILE"):target(target)
 end
 
 ---@return table
 local function build_parser()
   local parser = argparse("moongate", "A gateway that calls HTTP and MCP remotes, and publishes them.")
   parser:command_target "command"
-  add_common(parser)
+  add_common(parser, "leading_config")
   parser:flag("--version", "Print the version and exit."):action(function()
     finish_with("moongate " .. core.version)
   end)
   for _, name in ipairs(COMMANDS) do
     local command = commands[name]
     local subparser = parser:command(name, command.summary)
-    add_common(subparser)
+    add_common(subparser, "config")
     if command.arguments then
       command.arguments(subparser)
     end
@@ -82,7 +85,7 @@ return function(argv)
   local own, passed = split_arguments(argv)
   local arguments = build_parser():parse(own)
   arguments.passed = passed
-  location.choose(arguments.config)
+  location.choose(arguments.config or arguments.leading_config)
   local ok, outcome = pcall(commands[arguments.command].run, arguments)
   if not ok then
     io.stderr:write("moongate: ", tostring(outcome), "\n")
