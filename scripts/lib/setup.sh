@@ -10,7 +10,8 @@ fi
 
 BUILD_PACKAGES=(gcc g++ make cmake pkgconf "${LUAJIT_PACKAGES[@]}" libevent-dev libcurl4-openssl-dev libssl-dev
   libhiredis-dev libjose-dev libjansson-dev libsimdjson-dev node-llhttp lua-argparse lua-cjson lua-yaml curl)
-TEST_PACKAGES=(lua-busted lua-luv lua-socket lua-sec lua-penlight openssl nginx redis-server prometheus chromium)
+TEST_PACKAGES=(lua-busted lua-luv lua-socket lua-sec lua-penlight openssl nginx redis-server prometheus chromium
+  dpkg-dev file binutils)
 LINT_PACKAGES=(clang-format clang-tidy lua-check shellcheck)
 BENCH_PACKAGES=(wrk nginx libnginx-mod-http-lua lua-nginx-redis redis-server lua-luv lua-socket lua-sec lua-penlight
   openssl)

@@ -14,13 +14,15 @@ const sockets = new Set();
 let requests = [];
 let held = [];
 
-const matches = (route) => (request) =>
-  !route || route === '*' || route === request.path || route === `${request.method} ${request.path}`;
+// The routes that a request belongs to, most specific first.
+const routesOf = ({ method, path, rpc }) => [`${path}#${rpc}`, `${method} ${path}`, path, '*'];
+const matches = (route) => (request) => routesOf(request).includes(route ?? '*');
 const hold = (request) => new Promise((resume) => held.push({ request, resume }));
 
-function nextReply({ method, path }) {
-  const replies = routes.get(`${method} ${path}`) ?? routes.get(path) ?? routes.get('*');
-  return replies.length > 1 ? replies.shift() : replies[0];
+function nextReply(request) {
+  const replies = routes.get(routesOf(request).find((route) => routes.has(route)));
+  const reply = replies.length > 1 ? replies.shift() : replies[0];
+  return reply.fill ? fillIn(reply, request) : reply;
 }
 
 async function record(req, res) {
@@ -37,9 +39,21 @@ async function record(req, res) {
     abandoned: false,
   };
   res.on('close', () => (request.abandoned = !res.writableEnded));
-  request.body = (await buffer(req)).toString('base64');
+  const body = await buffer(req);
+  request.body = body.toString('base64');
+  request.rpc = /"method":"([^"]+)"/.exec(body)?.[1];
+  request.id = /"id":(\d+)/.exec(body)?.[1];
   requests.push(request);
   return request;
+}
+
+function fillIn(reply, { id }) {
+  const fill = (text) => text.replaceAll('$ID', id);
+  return {
+    ...reply,
+    writes: reply.writes.map((bytes) => btoa(fill(atob(bytes)))),
+    headers: JSON.parse(fill(JSON.stringify(reply.headers ?? {}))),
+  };
 }
 
 function writesOf(reply, request) {

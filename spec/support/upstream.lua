@@ -11,6 +11,7 @@ local process = require "spec.support.process"
 ---@field body? string exact bytes
 ---@field json? any a body for cjson to encode
 ---@field times? integer repeat the body this often, with back-pressure
+---@field fill? boolean replace "$ID" in the body and headers with the request's JSON-RPC id
 ---@field gzip? boolean
 ---@field echo? boolean the body is the request as recorded
 ---@field chunks? string[] a body in separate writes
@@ -31,6 +32,8 @@ local process = require "spec.support.process"
 ---@field headers table<string, string> by lower-case name
 ---@field body string
 ---@field json any
+---@field rpc? string its JSON-RPC method
+---@field id? string its JSON-RPC id, if that is a number
 ---@field connection integer the same for requests that shared a connection
 ---@field version string of HTTP
 ---@field client? string the name in the client's certificate
@@ -65,7 +68,7 @@ local function for_the_wire(canned)
 end
 
 --- Sets the replies for a route, and forgets its earlier requests. They are used in turn, and the last repeats.
----@param route string "/path" or "METHOD /path"; "*" is any other request, which is echoed by default
+---@param route string "/path", "METHOD /path" or "/path#json-rpc/method"; "*" is any other, and echoes by default
 ---@param ... spec.Canned
 ---@return spec.Upstream
 function Upstream:on(route, ...)

@@ -1,4 +1,4 @@
 return function(text)
-  ngx.header.content_length = #text
+  ngx.header["Content-Length"] = #text
   ngx.print(text)
 end
