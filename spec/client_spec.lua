@@ -65,6 +65,25 @@ describe("an HTTP remote", function()
       assert.equal(assert(first()).reply.connection, assert(second()).reply.connection)
     end)
 
+    it("hundreds of calls at once, on connections that the next hundreds use again", function()
+      local call = at("GET", "/crowd", { request = { { input = "n", query = "n" } } })
+      local connections, distinct, n = {}, 0, 0
+      for _ = 1, 2 do
+        local results, errors = calls.at_once(300, function()
+          n = n + 1
+          local own = n
+          local seen = assert(call { n = own }).reply
+          assert(seen.query == "n=" .. own, "another call's reply")
+          return seen.connection
+        end)
+        assert.is_nil(errors)
+        for _, connection in ipairs(results) do
+          distinct, connections[connection] = distinct + (connections[connection] and 0 or 1), true
+        end
+      end
+      assert.is_true(distinct <= 300)
+    end)
+
     it("nothing to where a redirect points", function()
       up:on("/moved", { status = 302, headers = { Location = up.url .. "/elsewhere" } })
       local err = fails("status", at("GET", "/moved", { http = { header = { ["X-Api-Key"] = "k" } } })())

@@ -26,6 +26,7 @@ typedef struct EasyProgress {
   bool head_is_in;   // the final status and headers
   bool wants_lookup; // libcurl stopped rather than look a name up itself
   bool looked_up;
+  bool paused;
 } EasyProgress;
 
 // What the handle is set to, so that a transfer sets only what differs.

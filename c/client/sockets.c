@@ -11,6 +11,7 @@
 typedef struct Watch {
   struct event event;
   Sockets *sockets;
+  SocketOwner *owner;
   short events; // as registered; 0 for none
   bool idle;
 } Watch;
@@ -49,8 +50,8 @@ static void on_event(evutil_socket_t socket, short events, void *argument) {
   if (watch->idle)
     check_idle(watch, socket);
   else
-    watch->sockets->on_ready(watch->sockets, socket,
-                             (events & EV_READ ? CURL_CSELECT_IN : 0) | (events & EV_WRITE ? CURL_CSELECT_OUT : 0));
+    watch->owner->on_ready(watch->owner, socket,
+                           (events & EV_READ ? CURL_CSELECT_IN : 0) | (events & EV_WRITE ? CURL_CSELECT_OUT : 0));
 }
 
 static Watch *watch_of(Sockets *sockets, curl_socket_t socket) {
@@ -68,10 +69,11 @@ static Watch *watch_of(Sockets *sockets, curl_socket_t socket) {
   return sockets->watches[index];
 }
 
-void sockets_watch(Sockets *sockets, curl_socket_t socket, int what, bool in_use) {
+void sockets_watch(Sockets *sockets, curl_socket_t socket, int what, SocketOwner *owner) {
   Watch *watch = watch_of(sockets, socket);
+  watch->owner = owner;
   // Only a connected socket is watched for reading alone, and only such a one is sure to end in sockets_close.
-  watch->idle = what == CURL_POLL_REMOVE && !in_use && watch->events == EV_READ;
+  watch->idle = what == CURL_POLL_REMOVE && watch->events == EV_READ;
   if (watch->idle)
     return;
   int wanted = what == CURL_POLL_REMOVE ? CURL_POLL_NONE : what;

@@ -5,18 +5,19 @@
 
 #include <curl/curl.h>
 
-typedef struct Sockets Sockets;
-struct Sockets {
-  // Set by the owner; the rest starts zeroed.
+// Start from (Sockets){.loop = loop}.
+typedef struct Sockets {
   Loop *loop;
-  void (*on_ready)(Sockets *sockets, curl_socket_t socket, int curl_events);
-
   struct Watch **watches; // by descriptor
   size_t capacity;
-};
+} Sockets;
 
-// `what` is a CURL_POLL_ value. With `in_use`, CURL_POLL_REMOVE means a paused transfer and not an idle connection.
-void sockets_watch(Sockets *sockets, curl_socket_t socket, int what, bool in_use);
+typedef struct SocketOwner {
+  void (*on_ready)(struct SocketOwner *owner, curl_socket_t socket, int curl_events);
+} SocketOwner;
+
+// `what` is a CURL_POLL_ value. CURL_POLL_REMOVE says that no transfer is using the connection, not even a paused one.
+void sockets_watch(Sockets *sockets, curl_socket_t socket, int what, SocketOwner *owner);
 
 // For CURLOPT_OPENSOCKETFUNCTION and CURLOPT_CLOSESOCKETFUNCTION; their data is the Sockets.
 curl_socket_t sockets_open(void *sockets, curlsocktype purpose, struct curl_sockaddr *address);
