@@ -183,7 +183,7 @@ static const char *walk_container(Walk walk, const uint32_t *end, size_t max_dep
       }
     } else {
       container->span = (size_t)(walk.node - container);
-      if (--depth == 0)
+      if (depth-- <= 1)
         return walk.token == end ? NULL : TRAILING;
       if (walk.token == end)
         return "a list or an object is not closed";

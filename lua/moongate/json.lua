@@ -10,7 +10,7 @@ local core = require "moongate.core"
 ---@field encode fun(value: any): string?, mg.Error? The value as JSON text, without white space.
 ---@field decode fun(text: string): any, mg.Error? The value of one JSON document.
 ---@field array fun(items?: table): table Marks a table as a list, so that it is `[]` when empty.
----@field integer fun(digits: string|number): integer|mg.LongInteger|nil, mg.Error? Those digits as JSON would give them.
+---@field integer fun(digits: string|number): integer|mg.LongInteger|nil, mg.Error? What those digits decode to.
 ---@field null lightuserdata JSON's null, the same value as `cjson.null`.
 local json = {
   encode = core.json.encode,
