@@ -1,4 +1,5 @@
 local cjson = require "cjson"
+local encode_sorted = require("moongate.core").json.encode_sorted
 local json = require("moongate").json
 
 local function round_trip(text)
@@ -209,6 +210,11 @@ describe("mg.json.encode", function()
     end, "metatable")
   end)
 
+  it("has a sorted form, which gives equal values equal text", function()
+    local value = json.decode '{"ab":7.0,"a":{"é":{},"b":[]},"":0}'
+    assert.equal('{"":0,"a":{"b":[],"é":{}},"ab":7}', encode_sorted(value))
+  end)
+
   it("writes a table that appears twice", function()
     local shared = { 1 }
     assert.equal("[[1],[1]]", json.encode { shared, shared })
@@ -222,6 +228,7 @@ describe("mg.json.encode", function()
     { "not UTF-8", "\237\160\128" },
     { "key that is not UTF-8", { ["\255"] = 1 } },
     { "key that is not a string", { [true] = 1 } },
+    { "same digits", { ["100000000000000"] = 1, [json.integer "100000000000000"] = 2 } },
     { "function", print },
     { "userdata", io.stdout },
     { "gap", { 1, nil, 3 } },
@@ -285,6 +292,7 @@ describe("random documents", function()
       local text = assert(json.encode(value))
       assert.same(value, cjson.decode(text))
       assert.same(value, json.decode(text))
+      assert.same(value, cjson.decode(encode_sorted(value)))
     end
   end)
 

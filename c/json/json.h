@@ -42,8 +42,9 @@ double json_double(const JsonNode *number, double fallback);
 // whose exponent stands for more than JSON_MAX_ZEROS zeros.
 enum { JSON_MAX_ZEROS = 100 };
 Slice json_integer_text(Arena *arena, const JsonNode *number);
-// A finite double as a JSON number, in the fewest digits that read back the same.
-Slice json_format_double(Arena *arena, double value);
+// A finite double as a JSON number, in the fewest digits that read back the same. They are somewhere in `text`.
+enum { JSON_DOUBLE_SIZE = 32 };
+Slice json_format_double(char text[JSON_DOUBLE_SIZE], double value);
 // A string, number or boolean as it goes into a URL, a header or a partition; absent for any other value.
 Slice json_scalar_text(Arena *arena, const JsonNode *node);
 

@@ -57,7 +57,7 @@ bool json_native_read_double(const char *text, size_t length, double *value) {
   return std::from_chars(text, text + length, *value).ec == std::errc();
 }
 
-size_t json_native_write_double(char text[JSON_DOUBLE_SIZE], double value, bool with_exponent) {
+size_t json_native_write_double(char *text, size_t size, double value, bool with_exponent) {
   std::chars_format format = with_exponent ? std::chars_format::scientific : std::chars_format::fixed;
-  return static_cast<size_t>(std::to_chars(text, text + JSON_DOUBLE_SIZE, value, format).ptr - text);
+  return static_cast<size_t>(std::to_chars(text, text + size, value, format).ptr - text);
 }

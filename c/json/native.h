@@ -26,9 +26,8 @@ bool json_native_is_utf8(const char *text, size_t length);
 // False if the number is too large or too small for a double.
 bool json_native_read_double(const char *text, size_t length, double *value);
 
-enum { JSON_DOUBLE_SIZE = 32 };
-// Writes the fewest digits that read back the same, and returns the length. Without an exponent they must fit.
-size_t json_native_write_double(char text[JSON_DOUBLE_SIZE], double value, bool with_exponent);
+// Writes the fewest digits that read back the same, and returns the length. They must fit in `size`.
+size_t json_native_write_double(char *text, size_t size, double value, bool with_exponent);
 
 #ifdef __cplusplus
 }

@@ -8,6 +8,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// For the steps of a walk over every value, where a call would cost as much as the step.
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
 enum {
   JSON_MAX_DEPTH = 256,
   // Of an output or a reply, which may hold a document of the greatest depth inside fields of its own.

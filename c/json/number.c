@@ -117,12 +117,11 @@ static Slice format_integer(char text[JSON_DOUBLE_SIZE], uint64_t size, bool neg
 }
 
 // An exponent is used where JavaScript uses one, so whole numbers of any likely size have plain digits.
-Slice json_format_double(Arena *arena, double value) {
-  char *text = arena_alloc(arena, JSON_DOUBLE_SIZE);
+Slice json_format_double(char text[JSON_DOUBLE_SIZE], double value) {
   double size = fabs(value);
   if (size < 0x1p63 && size == (double)(int64_t)size)
     return format_integer(text, (uint64_t)(int64_t)size, signbit(value));
-  size_t length = json_native_write_double(text, value, size < 1e-6 || size >= 1e21);
+  size_t length = json_native_write_double(text, JSON_DOUBLE_SIZE, value, size < 1e-6 || size >= 1e21);
   if (size < 1e-6 && text[length - 3] == '-' && text[length - 2] == '0') { // 1e-07
     text[length - 2] = text[length - 1];
     length--;

@@ -7,8 +7,6 @@
 #include "json/escape.h"
 #include "json/native.h"
 
-#define HOT static inline __attribute__((always_inline))
-
 static const char NO_COMMA[] = "a comma or a closing bracket is missing";
 static const char TRAILING[] = "more text follows the value";
 
@@ -41,7 +39,7 @@ static bool escapes_are_valid(const char *at, const char *quote) {
 }
 
 // Where the scalar ends that precedes the current token.
-HOT const char *scalar_end(const Walk *walk) {
+ALWAYS_INLINE const char *scalar_end(const Walk *walk) {
   const char *end = walk->text + *walk->token;
   while (__builtin_expect((unsigned char)end[-1] <= ' ', 0) &&
          (end[-1] == ' ' || end[-1] == '\n' || end[-1] == '\r' || end[-1] == '\t'))
@@ -49,7 +47,7 @@ HOT const char *scalar_end(const Walk *walk) {
   return end;
 }
 
-HOT void add_node(Walk *walk, JsonKind kind, const char *text, size_t length) {
+ALWAYS_INLINE void add_node(Walk *walk, JsonKind kind, const char *text, size_t length) {
   JsonNode *node = walk->node++;
   node->text = text;
   node->length = (uint32_t)length;
@@ -58,7 +56,7 @@ HOT void add_node(Walk *walk, JsonKind kind, const char *text, size_t length) {
 }
 
 // The string's token has just been taken. Whatever follows its closing quote is white space or the next token.
-HOT const char *add_string(Walk *walk) {
+ALWAYS_INLINE const char *add_string(Walk *walk) {
   size_t start = (size_t)walk->token[-1] + 1, end = *walk->token;
   while (__builtin_expect(walk->text[--end] != '"', 0)) {
   }
@@ -73,7 +71,7 @@ HOT const char *add_string(Walk *walk) {
 }
 
 // Passes one digit or more. Something that is no digit always follows: a token, or the NUL after a lone scalar.
-HOT bool skip_digits(const char **at) {
+ALWAYS_INLINE bool skip_digits(const char **at) {
   if ((unsigned char)(**at - '0') > 9)
     return false;
   do
@@ -82,7 +80,7 @@ HOT bool skip_digits(const char **at) {
   return true;
 }
 
-HOT bool is_number(const char *at, const char *end) {
+ALWAYS_INLINE bool is_number(const char *at, const char *end) {
   if (__builtin_expect(*at == '-', 0))
     at++;
   if (*at == '0')
@@ -105,7 +103,7 @@ HOT bool is_number(const char *at, const char *end) {
 }
 
 // A number, true, false or null.
-HOT const char *add_bare_scalar(Walk *walk, const char *start) {
+ALWAYS_INLINE const char *add_bare_scalar(Walk *walk, const char *start) {
   const char *end = scalar_end(walk);
   Slice word = {start, (size_t)(end - start)};
   if (is_number(start, end))
@@ -121,15 +119,15 @@ HOT const char *add_bare_scalar(Walk *walk, const char *start) {
   return NULL;
 }
 
-HOT const char *add_scalar(Walk *walk, const char *start) {
+ALWAYS_INLINE const char *add_scalar(Walk *walk, const char *start) {
   return *start == '"' ? add_string(walk) : add_bare_scalar(walk, start);
 }
 
-HOT const char *take_token(Walk *walk) {
+ALWAYS_INLINE const char *take_token(Walk *walk) {
   return walk->text + *walk->token++;
 }
 
-HOT const char *add_key(Walk *walk) {
+ALWAYS_INLINE const char *add_key(Walk *walk) {
   const char *start = take_token(walk);
   if (*start != '"')
     return "a key is missing or is not a string";
@@ -137,16 +135,16 @@ HOT const char *add_key(Walk *walk) {
   return problem ? problem : *take_token(walk) == ':' ? NULL : "a colon is missing after a key";
 }
 
-HOT bool is_opening(char byte) {
+ALWAYS_INLINE bool is_opening(char byte) {
   return (byte | 0x20) == '{'; // or '['
 }
 
-HOT char closing_of(const JsonNode *container) {
+ALWAYS_INLINE char closing_of(const JsonNode *container) {
   return container->kind == JSON_KIND_OBJECT ? '}' : ']';
 }
 
 // Adds scalar members or items up to the next bracket, which opens a child or closes the container, and is `*stop`.
-HOT const char *add_run(Walk *walk, JsonNode *container, bool keyed, const char **stop) {
+ALWAYS_INLINE const char *add_run(Walk *walk, JsonNode *container, bool keyed, const char **stop) {
   uint32_t length = container->length;
   do {
     const char *problem = keyed ? add_key(walk) : NULL;

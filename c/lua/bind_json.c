@@ -5,26 +5,25 @@
 #include "lua/value.h"
 #include "lua/value_marks.h"
 
-static int push_written(lua_State *L, void (*write)(Buffer *out, const JsonNode *node)) {
-  ARENA_ON_STACK(arena, 4096);
-  Result *failure;
-  const JsonNode *node = value_read(L, 1, &arena, FAILURE_INPUT, &failure);
-  if (node) {
-    Buffer text = {0};
-    write(&text, node);
-    bind_push_slice(L, buffer_slice(&text));
-    buffer_free(&text);
-  }
-  arena_free(&arena);
-  return node ? 1 : failure_return(L, failure);
+static int return_text(lua_State *L, Buffer *text, Result *failure) {
+  if (!failure)
+    bind_push_slice(L, buffer_slice(text));
+  buffer_free(text);
+  return failure ? failure_return(L, failure) : 1;
 }
 
 static int encode(lua_State *L) {
-  return push_written(L, json_write);
+  Buffer text = {0};
+  return return_text(L, &text, value_encode_to_depth(L, 1, &text, FAILURE_INPUT, JSON_MAX_DEPTH));
 }
 
 static int encode_sorted(lua_State *L) {
-  return push_written(L, json_write_sorted);
+  Arena arena = {0};
+  Buffer text = {0};
+  Result *failure = NULL;
+  json_write_sorted(&text, value_read(L, 1, &arena, FAILURE_INPUT, &failure));
+  arena_free(&arena);
+  return return_text(L, &text, failure);
 }
 
 static int decode(lua_State *L) {

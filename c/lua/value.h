@@ -11,9 +11,12 @@ void value_open(lua_State *L);
 // returns NULL and sets `*failure` to one of that `kind`, whose `field` and message say where and why.
 const JsonNode *value_read(lua_State *L, int index, Arena *arena, FailureKind kind, Result **failure);
 
-// Appends the value at `index` as JSON text, to JSON_MAX_OUTPUT_DEPTH. Returns NULL, or a failure as value_read gives
-// it.
-Result *value_encode(lua_State *L, int index, Buffer *out, FailureKind kind);
+// Appends the value at `index` as JSON text. Returns NULL, or with nothing appended a failure as value_read gives it.
+Result *value_encode_to_depth(lua_State *L, int index, Buffer *out, FailureKind kind, unsigned max_depth);
+
+static inline Result *value_encode(lua_State *L, int index, Buffer *out, FailureKind kind) {
+  return value_encode_to_depth(L, index, out, kind, JSON_MAX_OUTPUT_DEPTH);
+}
 
 // Pushes a fresh Lua value. `type` may be NULL; where it says "number", a long integer is not boxed.
 void value_push(lua_State *L, const JsonNode *node, const Type *type);

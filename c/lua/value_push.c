@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-static inline void push_node(lua_State *L, const JsonNode *node, const Type *type, Arena *arena, unsigned depth);
+ALWAYS_INLINE void push_node(lua_State *L, const JsonNode *node, const Type *type, Arena *arena, unsigned depth);
 
 // A number written with an exponent is taken for a float, unless it is declared an integer.
 static bool belongs_in_box(const JsonNode *number, const Type *type) {
@@ -58,8 +58,7 @@ static void push_container(lua_State *L, const JsonNode *container, const Type *
   }
 }
 
-__attribute__((always_inline)) static inline void push_node(lua_State *L, const JsonNode *node, const Type *type,
-                                                            Arena *arena, unsigned depth) {
+ALWAYS_INLINE void push_node(lua_State *L, const JsonNode *node, const Type *type, Arena *arena, unsigned depth) {
   if (node->kind == JSON_KIND_STRING) {
     Slice text = json_text(arena, node);
     lua_pushlstring(L, text.data, text.length);

@@ -1,9 +1,11 @@
-// Lua values to JSON nodes. Tables are read raw, so no metamethod runs. Each reader returns NULL or the problem.
+// Lua values to JSON: to nodes, or straight to text. Tables are read raw, so no metamethod runs.
+// Each reading function returns NULL or the problem.
 #include "lua/value.h"
 
 #include "base/text.h"
 #include "lua/value_marks.h"
 #include "json/builder.h"
+#include "json/emit.h"
 
 #include <math.h>
 
@@ -19,6 +21,7 @@ typedef struct Step {
 
 typedef struct Reader {
   lua_State *L;
+  Buffer *out; // takes the text; if NULL, the builder takes nodes
   JsonBuilder builder;
   unsigned max_depth;
   unsigned depth; // stays where a problem was found
@@ -33,49 +36,90 @@ static const char *found_at(Reader *reader, unsigned depth, Step step, const cha
   return problem;
 }
 
-// Absent if it is not UTF-8.
-static Slice read_string(Reader *reader, int index) {
+static inline void add_literal(Reader *reader, JsonKind kind) {
+  if (reader->out)
+    json_emit_literal(reader->out, kind);
+  else
+    json_build_literal(&reader->builder, kind);
+}
+
+static void add_number(Reader *reader, Slice text) {
+  if (reader->out)
+    json_emit_number(reader->out, text);
+  else
+    json_build_number(&reader->builder, arena_copy(reader->builder.arena, text));
+}
+
+// False if it is not UTF-8.
+static bool add_string(Reader *reader, Slice text, char separator) {
+  if (text_is_plain(text)) {
+    if (reader->out)
+      json_emit_verbatim(reader->out, text, separator);
+    else
+      json_build_plain_string(&reader->builder, text);
+    return true;
+  }
+  if (reader->out)
+    json_emit_string(reader->out, text, separator);
+  else
+    json_build_string(&reader->builder, text);
+  return json_is_utf8(text);
+}
+
+static inline size_t open_container(Reader *reader, JsonKind kind) {
+  if (!reader->out)
+    return json_build_open(&reader->builder, kind);
+  json_emit_open(reader->out, kind);
+  return 0;
+}
+
+static inline void close_container(Reader *reader, JsonKind kind, size_t opened, size_t count) {
+  if (reader->out) {
+    json_emit_close(reader->out, kind, count == 0);
+    return;
+  }
+  json_build_close(&reader->builder, opened, count);
+  if (kind == JSON_KIND_OBJECT)
+    reader->builder.nodes[opened].form = count == 0 ? JSON_FORM_EITHER : JSON_FORM_DISTINCT;
+}
+
+static inline Slice string_at(Reader *reader, int index) {
   Slice text;
   text.data = lua_tolstring(reader->L, index, &text.length);
-  if (text_is_plain(text))
-    json_build_plain_string(&reader->builder, text);
-  else if (json_is_utf8(text))
-    json_build_string(&reader->builder, text);
-  else
-    return SLICE_NONE;
   return text;
 }
 
-static const char *read_number(Reader *reader, double value) {
+__attribute__((noinline)) static const char *read_number(Reader *reader, double value) {
   if (!isfinite(value))
     return isnan(value) ? "is NaN" : "is infinite";
-  json_build_number(&reader->builder, json_format_double(reader->builder.arena, value));
+  char room[JSON_DOUBLE_SIZE];
+  add_number(reader, json_format_double(room, value));
   return NULL;
 }
 
 __attribute__((noinline)) static const char *read_other(Reader *reader, int index, int type) {
   if (type <= LUA_TNIL || (type == LUA_TLIGHTUSERDATA && !lua_touserdata(reader->L, index))) {
-    json_build_literal(&reader->builder, JSON_KIND_NULL);
+    add_literal(reader, JSON_KIND_NULL);
     return NULL;
   }
   Slice digits = value_box_text(reader->L, index);
   if (!digits.data)
-    return arena_printf(reader->builder.arena, "is a %s", lua_typename(reader->L, type)).data;
-  json_build_number(&reader->builder, digits);
+    return type == LUA_TFUNCTION ? "is a function" : "is a userdata, a cdata or a coroutine";
+  add_number(reader, digits);
   return NULL;
 }
 
-__attribute__((always_inline)) static inline const char *read_value(Reader *reader, int index) {
+ALWAYS_INLINE const char *read_value(Reader *reader, int index) {
   int type = lua_type(reader->L, index);
   switch (type) {
   case LUA_TSTRING:
-    return read_string(reader, index).data ? NULL : "is a string that is not UTF-8";
+    return add_string(reader, string_at(reader, index), ',') ? NULL : "is a string that is not UTF-8";
   case LUA_TNUMBER:
     return read_number(reader, lua_tonumber(reader->L, index));
   case LUA_TTABLE:
     return read_table(reader, index);
   case LUA_TBOOLEAN:
-    json_build_literal(&reader->builder, lua_toboolean(reader->L, index) ? JSON_KIND_TRUE : JSON_KIND_FALSE);
+    add_literal(reader, lua_toboolean(reader->L, index) ? JSON_KIND_TRUE : JSON_KIND_FALSE);
     return NULL;
   default:
     return read_other(reader, index, type);
@@ -101,7 +145,7 @@ __attribute__((noinline)) static const char *count_items(lua_State *L, int table
 // The table's first key, which is a number, and its value are at `key` and above it.
 static const char *read_list(Reader *reader, int table, int key) {
   lua_State *L = reader->L;
-  size_t opened = json_build_open(&reader->builder, JSON_KIND_ARRAY), count = 0, total = 0;
+  size_t opened = open_container(reader, JSON_KIND_ARRAY), count = 0, total = 0;
   unsigned depth = reader->depth;
   // Most lists give their keys in order, and so need no counting first.
   bool in_order = true;
@@ -126,35 +170,35 @@ static const char *read_list(Reader *reader, int table, int key) {
   } while (in_order ? lua_next(L, table) : count < total);
   if (!in_order)
     lua_pop(L, 1);
-  json_build_close(&reader->builder, opened, count);
+  close_container(reader, JSON_KIND_ARRAY, opened, count);
   return NULL;
 }
 
-// A long integer's digits may name a member, and may then repeat a string key.
-static const char *read_key(Reader *reader, int key, Slice *name, JsonForm *form) {
-  int type = lua_type(reader->L, key);
-  if (type == LUA_TSTRING) {
-    *name = read_string(reader, key);
-    return name->data ? NULL : "is a table with a key that is not UTF-8";
-  }
-  *name = value_box_text(reader->L, key);
+// Besides a string, a long integer's digits may name a member.
+__attribute__((noinline)) static const char *read_box_key(lua_State *L, int table, int key, Slice *name) {
+  *name = value_box_text(L, key);
   if (!name->data)
-    return type == LUA_TNUMBER ? MIXED : "is a table with a key that is not a string";
-  json_build_plain_string(&reader->builder, *name);
-  *form = JSON_FORM_PLAIN;
-  return NULL;
+    return lua_type(L, key) == LUA_TNUMBER ? MIXED : "is a table with a key that is not a string";
+  lua_pushlstring(L, name->data, name->length);
+  lua_rawget(L, table);
+  bool repeated = !lua_isnil(L, -1);
+  lua_pop(L, 1);
+  return repeated ? "is a table with the same digits as a string key and as an integer key" : NULL;
 }
 
 static const char *read_object(Reader *reader, int table, int key) {
-  size_t opened = json_build_open(&reader->builder, JSON_KIND_OBJECT), count = 0;
+  size_t opened = open_container(reader, JSON_KIND_OBJECT), count = 0;
   unsigned depth = reader->depth;
-  JsonForm form = JSON_FORM_DISTINCT;
   do {
     Slice name;
-    const char *problem = read_key(reader, key, &name, &form);
-    if (problem) {
+    const char *problem = NULL;
+    if (lua_type(reader->L, key) == LUA_TSTRING)
+      name = string_at(reader, key);
+    else
+      problem = read_box_key(reader->L, table, key, &name);
+    if (problem || !add_string(reader, name, ':')) {
       reader->depth--;
-      return problem;
+      return problem ? problem : "is a table with a key that is not UTF-8";
     }
     problem = read_value(reader, key + 1);
     if (problem)
@@ -162,8 +206,7 @@ static const char *read_object(Reader *reader, int table, int key) {
     count++;
     lua_settop(reader->L, key);
   } while (lua_next(reader->L, table));
-  json_build_close(&reader->builder, opened, count);
-  reader->builder.nodes[opened].form = form;
+  close_container(reader, JSON_KIND_OBJECT, opened, count);
   return NULL;
 }
 
@@ -175,10 +218,8 @@ static const char *read_table(Reader *reader, int table) {
   value_make_room(L, reader->depth + 1);
   lua_pushnil(L);
   if (!lua_next(L, table)) {
-    bool list = value_is_marked_list(L, table);
-    size_t opened = json_build_open(&reader->builder, list ? JSON_KIND_ARRAY : JSON_KIND_OBJECT);
-    json_build_close(&reader->builder, opened, 0);
-    reader->builder.nodes[opened].form = list ? JSON_FORM_PLAIN : JSON_FORM_EITHER;
+    JsonKind kind = value_is_marked_list(L, table) ? JSON_KIND_ARRAY : JSON_KIND_OBJECT;
+    close_container(reader, kind, open_container(reader, kind), 0);
     return NULL;
   }
   bool list = lua_type(L, table + 1) == LUA_TNUMBER;
@@ -209,33 +250,36 @@ static Result *describe(const Reader *reader, FailureKind kind, const char *prob
   return result;
 }
 
-static const JsonNode *read_to_depth(lua_State *L, int index, Arena *arena, unsigned max_depth, FailureKind kind,
-                                     Result **failure) {
-  Step steps[SHOWN_STEPS];
-  Reader reader = {.L = L, .builder = {.arena = arena}, .max_depth = max_depth, .steps = steps};
+static Result *read_whole(Reader *reader, int index, FailureKind kind) {
+  lua_State *L = reader->L;
   int top = lua_gettop(L);
   value_make_room(L, 0);
   if (index > top)
     lua_pushnil(L);
   else
     lua_pushvalue(L, index);
-  const char *problem = read_value(&reader, top + 1);
-  if (problem)
-    *failure = describe(&reader, kind, problem);
+  const char *problem = read_value(reader, top + 1);
+  Result *failure = problem ? describe(reader, kind, problem) : NULL;
   lua_settop(L, top);
-  return problem ? NULL : reader.builder.nodes;
+  return failure;
 }
 
 const JsonNode *value_read(lua_State *L, int index, Arena *arena, FailureKind kind, Result **failure) {
-  return read_to_depth(L, index, arena, JSON_MAX_DEPTH, kind, failure);
+  Step steps[SHOWN_STEPS];
+  Reader reader = {.L = L, .builder = {.arena = arena}, .max_depth = JSON_MAX_DEPTH, .steps = steps};
+  Result *found = read_whole(&reader, index, kind);
+  if (found)
+    *failure = found;
+  return found ? NULL : reader.builder.nodes;
 }
 
-Result *value_encode(lua_State *L, int index, Buffer *out, FailureKind kind) {
-  ARENA_ON_STACK(arena, 4096);
-  Result *failure = NULL;
-  const JsonNode *node = read_to_depth(L, index, &arena, JSON_MAX_OUTPUT_DEPTH, kind, &failure);
-  if (node)
-    json_write(out, node);
-  arena_free(&arena);
+Result *value_encode_to_depth(lua_State *L, int index, Buffer *out, FailureKind kind, unsigned max_depth) {
+  Step steps[SHOWN_STEPS];
+  size_t start = out->length;
+  Result *failure = read_whole(&(Reader){.L = L, .out = out, .max_depth = max_depth, .steps = steps}, index, kind);
+  if (failure)
+    out->length = start;
+  else
+    json_emit_end(out);
   return failure;
 }
