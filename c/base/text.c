@@ -178,13 +178,14 @@ bool text_is_token(Slice text) {
   return text.length > 0;
 }
 
+// With no early exit the compiler makes vector code of this, which matters for a long token.
 bool text_is_header_value(Slice text) {
+  unsigned char control = 0;
   for (size_t i = 0; i < text.length; i++) {
     unsigned char byte = (unsigned char)text.data[i];
-    if ((byte < ' ' && byte != '\t') || byte == 0x7F)
-      return false;
+    control |= ((byte < ' ') & (byte != '\t')) | (byte == 0x7F);
   }
-  return true;
+  return !control;
 }
 
 Slice text_without_bom(Slice text) {
