@@ -182,7 +182,9 @@ static Result *store(Backend *backend, const Slot *slot, Result *value, Lifetime
 }
 
 static Result *remove_value(Backend *backend, const Slot *slot, Pending *pending) {
-  return send_request(begin_request(backend, SCRIPT_REMOVE, &slot->key, slot->path), slot->answer_by, pending);
+  Request *request = begin_request(backend, SCRIPT_REMOVE, &slot->key, slot->path);
+  request->call.persistent = true;
+  return send_request(request, slot->answer_by, pending);
 }
 
 static Result *read_invalidation(RedisCall *call, const redisReply *reply) {
