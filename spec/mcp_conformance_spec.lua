@@ -2,8 +2,8 @@ local conformance = require "spec.support.conformance"
 local t = require "spec.support"
 
 -- The runner is no sanitized program, so the driver alone gets this process's preloaded runtime.
-local DRIVER = ("env LD_PRELOAD='%s' ASAN_OPTIONS=detect_leaks=0 luajit '%s/spec/peers/mcp_conformance_driver.lua'"):format(
-  os.getenv "LD_PRELOAD" or "", t.root)
+local DRIVER = ("env LD_PRELOAD='%s' ASAN_OPTIONS=detect_leaks=0 luajit '%s/spec/peers/mcp_conformance_driver.lua'")
+  :format(os.getenv "LD_PRELOAD" or "", t.root)
 
 describe("the MCP client under the official conformance runner", function()
   for _, case in ipairs {

@@ -5,7 +5,9 @@ local function route(path, tool, version)
   local remote = mg.remote(path, {
     input = { a = "number?", b = "number?", zone = "string?" },
     client = { transport = "mcp", mcp = { url = os.getenv "MCP_URL", tool = tool, protocolVersion = version } },
-    request = { { input = "a", argument = "a" }, { input = "b", argument = "b" }, { input = "zone", argument = "zone" } },
+    request = {
+      { input = "a", argument = "a" }, { input = "b", argument = "b" }, { input = "zone", argument = "zone" },
+    },
     response = { mappings = { { path = "/sum", output = "sum" } } },
   })
   mg.route("POST /" .. path, function(req)

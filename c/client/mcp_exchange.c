@@ -12,6 +12,8 @@
 #define LINGER_TIME (250 * NANOS_MILLISECOND)
 // However little the server asks for, so that one which always hangs up causes no storm.
 #define MIN_RESUME_DELAY (50 * NANOS_MILLISECOND)
+// Half, so that streams which a server leaves open never keep its pings from being answered.
+enum { MAX_LINGERING = MCP_MAX_UNATTENDED / 2 };
 enum { MAX_FAILED_RESUMES = 3, MAX_EVENT_ID_BYTES = 4096, STORAGE_BYTES = 1024, PARSE_SCRATCH_BYTES = 8192 };
 
 typedef struct McpExchange {
@@ -22,6 +24,7 @@ typedef struct McpExchange {
   Fields headers; // of the POST
   Buffer body;
   Transfer transfer; // the POST, or later a GET that resumes its stream
+  Arena resuming;    // the headers of that GET
   bool resumed;
   int failed_resumes; // in a row
   SseReader stream;
@@ -43,6 +46,7 @@ static void destroy(McpExchange *exchange) {
     process_return_bytes(endpoint->generation->process, exchange->accounted);
   sse_free(&exchange->stream);
   buffer_free(&exchange->body);
+  arena_free(&exchange->resuming);
   arena_free(&exchange->arena);
   if (exchange->lingering) {
     endpoint->unattended--;
@@ -202,7 +206,7 @@ static void on_data(Transfer *transfer, Slice bytes) {
     if (account_for_stream(exchange))
       return;
     give_up(exchange, RESULT_FAIL(FAILURE_UNAVAILABLE, "the bodies in flight have reached maxBufferedBytes"), false);
-  } else if (exchange->endpoint->unattended < MCP_MAX_UNATTENDED) {
+  } else if (exchange->endpoint->unattended < MAX_LINGERING) {
     linger(exchange);
     return;
   }
@@ -248,8 +252,9 @@ static void resume(Timer *timer) {
   exchange->resumed = true;
   sse_restart(&exchange->stream);
   transfer_free(&exchange->transfer);
+  arena_free(&exchange->resuming);
   Field position = {SLICE("Last-Event-ID"), buffer_slice(&exchange->stream.last_id)};
-  Fields headers = mcp_session_headers(exchange->request.session, false, (Fields){&position, 1}, &exchange->arena);
+  Fields headers = mcp_session_headers(exchange->request.session, false, (Fields){&position, 1}, &exchange->resuming);
   start_transfer(exchange, headers, SLICE_NONE);
 }
 

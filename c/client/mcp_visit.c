@@ -43,8 +43,10 @@ static void on_timeout(Timer *timer) {
 
 static Result *after_handshake(McpVisit *visit, Result *outcome) {
   timer_stop(&visit->timer);
-  // The caller that began the handshake had less time than this one.
-  bool cut_short = result_kind(outcome) == FAILURE_TIMEOUT && visit->handshake_outcome == CACHE_JOINED &&
+  // The caller that began the handshake had less time than this one, or its config has ended.
+  FailureKind kind = result_kind(outcome);
+  bool cut_short = (kind == FAILURE_TIMEOUT || kind == FAILURE_UNAVAILABLE) &&
+                   visit->handshake_outcome == CACHE_JOINED &&
                    mcp_endpoint_now(visit->keeper->endpoint) < visit->deadline;
   if (outcome->failure && !cut_short)
     return outcome;

@@ -6,7 +6,8 @@ import { z } from 'zod';
 const reply = (value) => ({ content: [{ type: 'text', text: JSON.stringify(value) }], structuredContent: value });
 
 function withTools(server) {
-  const inputSchema = z.object({ a: z.number(), b: z.number(), zone: z.string().optional().meta({ 'x-mcp-header': 'Zone' }) });
+  const zone = z.string().optional().meta({ 'x-mcp-header': 'Zone' });
+  const inputSchema = z.object({ a: z.number(), b: z.number(), zone });
   server.registerTool('add', { inputSchema }, ({ a, b }) => reply({ sum: a + b }));
   server.registerTool('fail', {}, () => ({ isError: true, content: [{ type: 'text', text: 'Out of stock.' }] }));
   server.registerTool('ping', {}, async (context) => {
