@@ -8,7 +8,7 @@ local PRELUDE = [[
   local echo = mg.operation("echo", { input = { sub = "string" }, run = function(input) return input end })
   local function guard(path, options)
     options.issuer, options.audience = os.getenv "ISSUER", options.audience or "api"
-    options.jwks = not options.resource and options.issuer .. "/jwks" or nil
+    options.jwks = options.jwks or not options.resource and options.issuer .. "/jwks" or nil
     local auth = mg.auth.jwt(options)
     mg.route("GET " .. path, { auth = auth, handler = function(req) return req.auth end })
     mg.route("GET " .. path .. "/call", { auth = auth, call = echo, bind = { sub = "auth.sub" } })
@@ -260,8 +260,7 @@ describe("mg.auth.jwt", function()
       local secret = ("s"):rep(32)
       pair.public.use = "enc"
       upstream:on("/keys", { json = { keys = { { kty = "oct", k = base64url(secret) }, pair.public, 7, {} } } })
-      start(([[mg.route("GET /me", { handler = function() end,
-        auth = mg.auth.jwt { jwks = "%s/keys", issuer = os.getenv "ISSUER", audience = "api" } })]]):format(upstream.url))
+      start(('guard("/me", { jwks = "%s/keys" })'):format(upstream.url))
       assert_refused(issuer:token(nil, { secret = secret, header = { alg = "HS256" } }), "known key")
       assert_refused(issuer:token(nil, { key = pair.private, header = { alg = "ES256" } }), "known key")
     end)

@@ -8,8 +8,9 @@ local CONFIG = [[
     return mg.operation(name, { description = description, input = input, output = { id = "integer" }, run = print })
   end
   local find = operation("find", {
-    tenant = "string", id = "integer", tags = mg.field({ "string" }, { optional = true, description = "All of these." }),
-    locale = "string", filter = mg.field({ open = "boolean" }, { optional = true }), token = "string",
+    tenant = "string", id = "integer", locale = "string", token = "string",
+    tags = mg.field({ "string" }, { optional = true, description = "All of these." }),
+    filter = mg.field({ open = "boolean" }, { optional = true }),
   }, "Finds <one> \"item\".")
   local create = operation("create", { shop = "string", name = "string", city = "string?", zip = "string" })
   local replace = operation("replace", { key = "integer", item = { name = "string" } })
@@ -72,7 +73,8 @@ describe("the OpenAPI document", function()
 
   it("has the same bytes for the same routes, and another version for others", function()
     assert.equal(text, print_document(CONFIG))
-    assert.not_equal(document.info.version, cjson.decode(print_document(CONFIG .. 'mg.route("GET /", print)')).info.version)
+    local other = cjson.decode(print_document(CONFIG .. 'mg.route("GET /", print)'))
+    assert.not_equal(document.info.version, other.info.version)
   end)
 
   it("has the operator's routes and no others, each with its own id", function()

@@ -154,7 +154,8 @@ describe("the toolbridge server", function()
 
   it("takes the credential from where auth does", function()
     local function with(key, token)
-      return outcome { base = "/keyed", session = "s", headers = { ["X-Key"] = key, Authorization = "Bearer " .. token } }
+      local headers = { ["X-Key"] = key, Authorization = "Bearer " .. token }
+      return outcome { base = "/keyed", session = "s", headers = headers }
     end
     assert.same({ "ok", "tool_call_limit_exceeded", "ok" }, { with("ada", "1"), with("ada", "2"), with("ada-2", "2") })
   end)

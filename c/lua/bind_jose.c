@@ -42,17 +42,12 @@ static int verify(lua_State *L) {
   return 1;
 }
 
-// An encrypted block must fail rather than ask for its password on the terminal.
-static int refuse_password(char *buffer, int size, int writing, void *context) { // NOLINT(readability-non-const-parameter)
-  (void)buffer, (void)size, (void)writing, (void)context;
-  return -1;
-}
-
 static EVP_PKEY *read_public_key(Slice pem) {
+  char password[] = ""; // with none, OpenSSL would ask on the terminal for that of an encrypted block
   BIO *input = BIO_new_mem_buf(pem.data, (int)pem.length);
-  EVP_PKEY *key = PEM_read_bio_PUBKEY(input, NULL, refuse_password, NULL);
+  EVP_PKEY *key = PEM_read_bio_PUBKEY(input, NULL, NULL, password);
   if (!key && BIO_reset(input) == 1) {
-    X509 *certificate = PEM_read_bio_X509(input, NULL, refuse_password, NULL);
+    X509 *certificate = PEM_read_bio_X509(input, NULL, NULL, password);
     key = X509_get_pubkey(certificate);
     X509_free(certificate);
   }

@@ -10,8 +10,6 @@ local types = require "moongate.types"
 
 local openapi = {}
 
-local METHODS = { GET = true, PUT = true, POST = true, DELETE = true, OPTIONS = true, HEAD = true, PATCH = true, TRACE = true }
-
 local PROBLEM = {
   type = "string",
   title = "string",
@@ -74,7 +72,8 @@ local function security_of(route, schemes)
   if not route.auth then
     return json.array {}
   end
-  local place, name = scheme.place(route.auth), nil
+  local place = scheme.place(route.auth)
+  local name
   if place.from == "bearer" then
     name = (place.format or "bearer"):lower()
     schemes[name] = { type = "http", scheme = "bearer", bearerFormat = place.format }
@@ -111,7 +110,7 @@ end
 local function describe_paths(schemes)
   local paths, first_routes, ids = {}, {}, {}
   for _, route in ipairs(declared.list "route") do
-    if not route.internal and METHODS[route.method] then
+    if not route.internal then
       local outline = route.path:gsub("%b{}", "{}")
       first_routes[outline] = first_routes[outline] or route
       local first, method = first_routes[outline], route.method:lower()

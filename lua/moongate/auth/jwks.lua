@@ -21,7 +21,6 @@ local OUTAGE_SECONDS = 3600
 local MAX_BYTES = 1024 * 1024
 
 ---@class mg.Jwks
----@field url string
 ---@field allowed? table<string, boolean>
 ---@field store mg.Cache
 ---@field fetch mg.Callable
@@ -50,9 +49,10 @@ function jwks.open(options, allowed, path)
     cache = { name = "jwks", ttl = REFETCH_INTERVAL, partition = { "reason" } },
   }, path, store)
   local never = -math.huge
-  local self = { url = options.jwks, allowed = allowed, store = store, fetch = fetch }
-  self.confirmed_at, self.failed_at, self.checked_at = never, never, never
-  return setmetatable(self, Jwks)
+  return setmetatable(
+    { allowed = allowed, store = store, fetch = fetch, confirmed_at = never, failed_at = never, checked_at = never },
+    Jwks
+  )
 end
 
 ---@param text string
@@ -71,7 +71,7 @@ function Jwks:download(reason)
   local fetched, err = self.fetch { reason = reason }
   if not fetched then
     self.failed_at = runtime.now()
-    runtime.log("warn", "cannot fetch the keys that verify tokens", { cause = err.message })
+    runtime.log("warn", "cannot fetch the keys that verify tokens", { cause = tostring(err) })
     return
   end
   local text = core.json.encode_sorted(fetched.keys)

@@ -22,9 +22,7 @@ local watch = require "moongate.auth.watch"
 ---@field tls? mg.TlsOptions A private CA or a client certificate for `jwks`.
 ---@field proxy? string A proxy URL for `jwks`.
 
----@class mg.KeySource
----@field current fun(self: any, now: number): mg.VerificationKey[]?, mg.Error?
----@field refetch? fun(self: any): mg.VerificationKey[]
+---@alias mg.KeySource mg.Jwks|{ current: fun(self: any, now: number): mg.VerificationKey[]?, mg.Error? }
 
 local jwt = {}
 
@@ -170,16 +168,17 @@ local function identify_by_token(rules, source)
 
   return function(req)
     local authorization, now = req:header "authorization", runtime.now()
-    local verified, err = recent[authorization] or older[authorization], nil
+    local verified = recent[authorization] or older[authorization]
     if not (verified and now < verified.expires and verified.keys == source:current(now)) then
       local token = identity.bearer_token(authorization)
       if not token then
         return identity.unknown "send a bearer token in the Authorization header"
       end
-      verified, err = verify(token, rules, source)
-      if not verified then
+      local fresh, err = verify(token, rules, source)
+      if not fresh then
         return nil, err
       end
+      verified = fresh
     end
     if recent[authorization] ~= verified then
       remember(authorization, verified)

@@ -40,7 +40,10 @@ function scheme.define(identify, place)
   return identify_apart
 end
 
-local auth_call = shape.record { call = shape.where("a remote or an operation", callable.is), bind = shape.optional(shape.table) }
+local auth_call = shape.record {
+  call = shape.where("a remote or an operation", callable.is),
+  bind = shape.optional(shape.table),
+}
 
 ---@param auth mg.AuthCall
 ---@param context mg.GuardContext

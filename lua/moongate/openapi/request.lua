@@ -7,7 +7,7 @@ local request = {}
 -- OpenAPI describes these in other ways, and ignores a parameter of the same name.
 local RESERVED_HEADERS = { accept = true, authorization = true, ["content-type"] = true }
 
----@param place "path"|"query"|"header"
+---@param place string
 ---@param name string
 ---@param info mg.TypeInfo
 ---@return table
@@ -22,12 +22,15 @@ local function parameter(place, name, info)
   return result
 end
 
+---@class mg.BodyType: mg.TypeInfo
+---@field partial? boolean a record made here to hold bound inputs, so more may be added to it
+
 --- The type of a body that is `within`, and also has `info` at the end of `steps`.
----@param within mg.TypeInfo?
+---@param within mg.BodyType?
 ---@param steps mg.Steps
 ---@param depth integer
----@param info mg.TypeInfo
----@return mg.TypeInfo
+---@param info any an input's type
+---@return mg.BodyType
 local function graft(within, steps, depth, info)
   local step = steps[depth]
   if step == nil then

@@ -94,7 +94,7 @@ end
 
 --- Nothing for a tool that the caller may not use, so that it cannot be told from one that does not exist.
 ---@param name string
----@param identity mg.Identity?
+---@param identity any the caller's; there is one wherever a tool has `allow`
 ---@return mg.Tool?
 function Catalog:find(name, identity)
   local tool = self.named[name]

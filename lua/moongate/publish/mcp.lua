@@ -24,7 +24,8 @@ local SERVER_INFO = core.json.encode_sorted { name = "moongate", version = core.
 local CAPABILITIES = '"capabilities":{"tools":{}}'
 -- The list depends on the caller, and a reload may change it at any moment.
 local FRESHNESS = '"ttlMs":0,"cacheScope":"private"'
-local STATELESS_MEMBERS = ',"resultType":"complete","_meta":{"io.modelcontextprotocol/serverInfo":' .. SERVER_INFO .. "}"
+local STATELESS_META = '{"io.modelcontextprotocol/serverInfo":' .. SERVER_INFO .. "}"
+local STATELESS_ENDING = ',"resultType":"complete","_meta":' .. STATELESS_META .. "}}"
 
 --- Where the parts of the message at `root` are.
 ---@param root string a JSON Pointer
@@ -123,8 +124,8 @@ local function call_tool(server, req, at, stateless)
   end
   if at ~= SINGLE and at.root ~= "/0" then
     -- The guard counted the request once, and a batch must not multiply what the limit admits.
-    local admitted, err = server.count(req)
-    if not admitted then
+    local _, err = server.count(req)
+    if err then
       return failed_call(req, err)
     end
   end
@@ -142,7 +143,7 @@ local function call_tool(server, req, at, stateless)
   if not wire.is_absent(arguments) and not wire.is_object(arguments) then
     return fault(200, INVALID_PARAMS, "params.arguments must be an object")
   end
-  return failed_call(req, err)
+  return failed_call(req, err --[[@as mg.Error]])
 end
 
 ---@type table<string, mg.McpMethod>
@@ -259,10 +260,10 @@ local function answer(server, req, at, header)
   if serve then
     members, problem = serve(server, req, at, stateless)
   end
-  if not members then
+  if problem then
     return refuse(id, nil, problem)
   end
-  return 200, '{"jsonrpc":"2.0","id":' .. id .. ',"result":{' .. members .. (stateless and STATELESS_MEMBERS or "") .. "}}"
+  return 200, '{"jsonrpc":"2.0","id":' .. id .. ',"result":{' .. members .. (stateless and STATELESS_ENDING or "}}")
 end
 
 ---@param server mg.McpServer

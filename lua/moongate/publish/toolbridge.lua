@@ -120,7 +120,7 @@ function toolbridge.call_handler(publication, options)
   return function(req)
     local passed, refusal = publication.guard(req)
     if not passed then
-      return refuse_access(req, refusal)
+      return refuse_access(req, refusal --[[@as mg.Error]])
     end
     local name, session = wire.string_at(req, "/tool"), wire.string_at(req, "/session/session_id")
     if not name then
@@ -140,7 +140,7 @@ function toolbridge.call_handler(publication, options)
     end
     local output, err = tool.binding:invoke(req, "/args")
     if not output then
-      return (failure_from(req, err))
+      return (failure_from(req, err --[[@as mg.Error]]))
     end
     local result = '"result_text":' .. json.encode(output) .. ',"result_data":' .. output
     return wire.reply(200, '{"version":"' .. VERSION .. '","status":"ok",' .. result .. "}")
