@@ -19,7 +19,7 @@ local watch = require "moongate.auth.watch"
 ---@field audience string|string[] What `aud` must have; of a list, any one.
 ---@field algorithms? string[] The only algorithms accepted. By default each key's own.
 ---@field leeway? string How far the issuer's clock may be off, such as "30s". None by default.
----@field tls? mg.TlsOptions A private CA or a client certificate for `jwks`.
+---@field tls? mg.Tls A private CA or a client certificate for `jwks`.
 ---@field proxy? string A proxy URL for `jwks`.
 
 ---@alias mg.KeySource mg.Jwks|{ current: fun(self: any, now: number): mg.VerificationKey[]?, mg.Error? }
