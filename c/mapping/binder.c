@@ -67,7 +67,7 @@ static Names compile_query_keys(Arena *arena, Source *sources, size_t count) {
     if (source->query_key == key_count)
       keys[key_count++] = (NamesEntry){source->name, source->query_key};
   }
-  return names_make(keys, key_count);
+  return names_make(arena, keys, key_count);
 }
 
 const Binder *binder_compile(Arena *arena, const JsonNode *description) {

@@ -1,7 +1,5 @@
 #include "mapping/description.h"
 
-#include "base/text.h"
-
 Slice description_text(Arena *arena, const JsonNode *description, const char *key) {
   return arena_copy(arena, json_text(arena, json_member(description, slice_of(key))));
 }
@@ -30,13 +28,4 @@ const JsonNode *description_keep(Arena *arena, const JsonNode *value) {
     if (node->kind == JSON_KIND_NUMBER || node->kind == JSON_KIND_STRING)
       node->text = arena_copy(arena, (Slice){node->text, node->length}).data;
   return nodes;
-}
-
-Slice description_key(Arena *arena, Slice name) {
-  Buffer text = {0};
-  text_append_quoted(&text, name);
-  buffer_append_char(&text, ':');
-  Slice key = arena_copy(arena, buffer_slice(&text));
-  buffer_free(&text);
-  return key;
 }

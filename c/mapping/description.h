@@ -13,6 +13,3 @@ size_t description_choice(const JsonNode *description, const char *key, const ch
 
 // A copy of a whole value that borrows nothing.
 const JsonNode *description_keep(Arena *arena, const JsonNode *value);
-
-// `name` as an object's key, with its quotes and colon.
-Slice description_key(Arena *arena, Slice name);

@@ -53,7 +53,7 @@ static Part compile_part(Arena *arena, Mapping *mappings, const JsonNode **each,
                          const Type *type) {
   Part part = {.step = tree->step, .type = type};
   if (tree->step.name.data)
-    part.key = description_key(arena, tree->step.name);
+    part.key = output_make_key(arena, tree->step.name);
   if (tree->end_count > 0) {
     size_t slot = tree->ends[0].slot;
     if (each[slot])
@@ -178,7 +178,8 @@ static Trail trail_to(const Part *part, const Trail *parent) {
 
 static bool write_part(const Run *run, const Part *part, const Trail *parent) {
   Trail trail = trail_to(part, parent);
-  buffer_append(&run->output->text, part->key);
+  if (part->key.data)
+    output_write_key(&run->output->text, part->key);
   bool written = part->mapping ? write_mapping(run, part, &trail) : write_parent(run, part, &trail);
   buffer_append_char(&run->output->text, ',');
   return written;
@@ -191,7 +192,7 @@ static bool write_members(const Run *run, const Part *parent, const Trail *trail
       if (!write_part(run, part, trail))
         return false;
     } else if (part->type->fallback) {
-      buffer_append(text, part->key);
+      output_write_key(text, part->key);
       json_write(text, part->type->fallback);
       buffer_append_char(text, ',');
     } else if (part->type->optional || parent->type->kind != TYPE_RECORD) {

@@ -1,48 +1,65 @@
+// Only the config chooses the names in a table, so no traffic can make its probes long.
 #include "mapping/names.h"
 
 #include "base/memory.h"
 
-// Most names differ in length or in their first byte, which spares a call.
-static inline int compare_names(Slice a, Slice b) {
-  if (a.length != b.length)
-    return a.length < b.length ? -1 : 1;
-  if (a.length == 0)
-    return 0;
-  if (a.data[0] != b.data[0])
-    return (unsigned char)a.data[0] - (unsigned char)b.data[0];
-  return memcmp(a.data, b.data, a.length);
+#define SPREAD UINT64_C(0x9e3779b97f4a7c15)
+
+typedef struct NamesBucket {
+  uint64_t print;
+  NamesEntry entry; // its name is absent if the bucket is free
+} NamesBucket;
+
+// Up to eight bytes, two names of one length are equal exactly if their prints are.
+static inline uint64_t fingerprint(Slice name) {
+  const unsigned char *bytes = (const unsigned char *)name.data;
+  if (name.length < 4)
+    return name.length ? (uint64_t)(bytes[0] << 16 | bytes[name.length / 2] << 8 | bytes[name.length - 1]) : 0;
+  uint32_t first, last;
+  memcpy(&first, bytes, sizeof first);
+  memcpy(&last, bytes + name.length - sizeof last, sizeof last);
+  uint64_t print = (uint64_t)first << 32 | last;
+  for (size_t i = sizeof first; i < name.length - sizeof last; i += sizeof first) {
+    memcpy(&first, bytes + i, sizeof first);
+    print = print * SPREAD + first;
+  }
+  return print;
 }
 
-static int compare_entries(const void *a, const void *b) {
-  return compare_names(((const NamesEntry *)a)->name, ((const NamesEntry *)b)->name);
+static inline uint64_t filter_bit(Slice name) {
+  return UINT64_C(1) << (name.length ? (name.length * 11 + (unsigned char)name.data[0]) % 64 : 0);
 }
 
-static inline uint64_t length_bit(Slice name) {
-  return UINT64_C(1) << (name.length % 64);
+// The bucket that holds the name, or else the free one where it would go.
+__attribute__((always_inline)) static inline size_t probe(const Names *names, Slice name) {
+  uint64_t print = fingerprint(name);
+  for (size_t at = print * SPREAD >> names->shift;; at = (at + 1) & (UINT64_MAX >> names->shift)) {
+    const NamesBucket *bucket = &names->buckets[at];
+    if (!bucket->entry.name.data || (bucket->print == print && bucket->entry.name.length == name.length &&
+                                     (name.length <= sizeof print || slice_equal(bucket->entry.name, name))))
+      return at;
+  }
 }
 
-Names names_make(NamesEntry *entries, size_t count) {
-  Names names = {entries, count, 0};
-  qsort(entries, count, sizeof *entries, compare_entries);
-  for (size_t i = 0; i < count; i++)
-    names.lengths |= length_bit(entries[i].name);
+Names names_make(Arena *arena, const NamesEntry *entries, size_t count) {
+  if (count == 0)
+    return (Names){0};
+  unsigned bits = 1;
+  while ((size_t)1 << bits < 2 * count)
+    bits++;
+  NamesBucket *buckets = ARENA_ARRAY(arena, NamesBucket, (size_t)1 << bits);
+  for (size_t i = 0; i < (size_t)1 << bits; i++)
+    buckets[i].entry.position = NAMES_MISSING;
+  Names names = {entries, count, 0, buckets, 64 - bits};
+  for (size_t i = 0; i < count; i++) {
+    names.filter |= filter_bit(entries[i].name);
+    buckets[probe(&names, entries[i].name)] = (NamesBucket){fingerprint(entries[i].name), entries[i]};
+  }
   return names;
 }
 
-static inline size_t search(const Names *names, Slice name) {
-  if (!(names->lengths & length_bit(name)))
-    return NAMES_MISSING;
-  for (size_t low = 0, high = names->count; low < high;) {
-    size_t middle = (low + high) / 2;
-    int order = compare_names(name, names->entries[middle].name);
-    if (order == 0)
-      return names->entries[middle].position;
-    if (order < 0)
-      high = middle;
-    else
-      low = middle + 1;
-  }
-  return NAMES_MISSING;
+__attribute__((always_inline)) static inline size_t search(const Names *names, Slice name) {
+  return names->filter & filter_bit(name) ? names->buckets[probe(names, name)].entry.position : NAMES_MISSING;
 }
 
 size_t names_find(const Names *names, Slice name) {
@@ -50,10 +67,12 @@ size_t names_find(const Names *names, Slice name) {
 }
 
 const JsonNode *names_collect(const Names *names, const JsonNode *object, const JsonNode **values, Arena *scratch) {
-  const JsonNode *other = NULL;
-  JSON_EACH_MEMBER(key, object) {
+  // Copies, which no store to `values` can change, stay in registers.
+  const Names set = *names;
+  const JsonNode *other = NULL, *end = json_next(object);
+  for (const JsonNode *key = object + 1; key < end; key = json_next(key + 1)) {
     Slice name = key->form == JSON_FORM_ESCAPED ? json_text(scratch, key) : (Slice){key->text, key->length};
-    size_t position = search(names, name);
+    size_t position = search(&set, name);
     if (position != NAMES_MISSING)
       values[position] = key + 1;
     else if (!other)

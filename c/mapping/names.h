@@ -15,11 +15,13 @@ typedef struct NamesEntry {
 typedef struct Names {
   const NamesEntry *entries;
   size_t count;
-  uint64_t lengths; // a bit for each name's length, modulo 64: most other names fail this first test
+  uint64_t filter; // a bit for each name's length and first byte: most other names fail this first test
+  const struct NamesBucket *buckets; // open addressing, at most half full
+  unsigned shift;
 } Names;
 
-// Reorders `entries` and keeps them. No name is there twice.
-Names names_make(NamesEntry *entries, size_t count);
+// Keeps `entries`. No name is there twice.
+Names names_make(Arena *arena, const NamesEntry *entries, size_t count);
 // The name's position, or NAMES_MISSING.
 size_t names_find(const Names *names, Slice name);
 

@@ -1,6 +1,16 @@
 #include "mapping/output.h"
 
+#include "base/text.h"
 #include "mapping/fit.h"
+
+Slice output_make_key(Arena *arena, Slice name) {
+  Buffer text = {0};
+  text_append_quoted(&text, name);
+  buffer_append_char(&text, ':');
+  Slice key = {memcpy(arena_zeroed(arena, text.length + OUTPUT_SHORT_KEY), text.data, text.length), text.length};
+  buffer_free(&text);
+  return key;
+}
 
 bool output_refuse(Output *output, const Trail *trail, Slice reason) {
   Buffer field = {0}, subject = {0};
@@ -37,13 +47,14 @@ bool output_check(Output *output, const Type *type, const JsonNode *value, const
 
 static bool write_container(Output *output, const Type *type, const JsonNode *value, const Trail *trail);
 
-static inline bool write_value(Output *output, const Type *type, const JsonNode *value, const Trail *trail) {
+__attribute__((always_inline)) static inline bool write_value(Output *output, const Type *type, const JsonNode *value,
+                                                              const Trail *trail) {
   Slice digits = SLICE_NONE;
   if (!fit_value(type, value, &digits, output->scratch))
     return output_refuse(output, trail, fit_explain(type, value, output->scratch));
   if (type->kind >= TYPE_LIST)
     return write_container(output, type, value, trail);
-  if (digits.data)
+  if (digits.data && digits.data != value->text)
     buffer_append(&output->text, digits);
   else
     json_write(&output->text, value);
@@ -88,7 +99,7 @@ static inline bool write_field(Output *output, const TypeField *field, const Jso
   Trail trail = trail_name(parent, field->name);
   if (!value)
     return field->type->optional || output_refuse_absent(output, field->type, member, &trail);
-  buffer_append(&output->text, field->key);
+  output_write_key(&output->text, field->key);
   if (!write_value(output, field->type, value, &trail))
     return false;
   buffer_append_char(&output->text, ',');

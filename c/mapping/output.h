@@ -16,10 +16,25 @@ typedef struct Output {
 bool output_write(Output *output, const Type *type, const JsonNode *value, const Trail *trail);
 
 // Sets a FAILURE_MAPPING and returns false. `reason` continues the sentence `output "field" ...`.
-bool output_refuse(Output *output, const Trail *trail, Slice reason);
-bool output_refuse_absent(Output *output, const Type *type, const JsonNode *value, const Trail *trail);
+__attribute__((cold)) bool output_refuse(Output *output, const Trail *trail, Slice reason);
+__attribute__((cold)) bool output_refuse_absent(Output *output, const Type *type, const JsonNode *value,
+                                                const Trail *trail);
 // Checks the value itself, but nothing that it contains.
 bool output_check(Output *output, const Type *type, const JsonNode *value, const Trail *trail);
+
+enum { OUTPUT_SHORT_KEY = 16 };
+
+// A member's name with its quotes and colon, padded so that a short one is written by a copy of fixed size.
+Slice output_make_key(Arena *arena, Slice name);
+
+static inline void output_write_key(Buffer *text, Slice key) {
+  if (key.length > OUTPUT_SHORT_KEY) {
+    buffer_append(text, key);
+    return;
+  }
+  memcpy(buffer_reserve(text, OUTPUT_SHORT_KEY), key.data, OUTPUT_SHORT_KEY);
+  text->length += key.length;
+}
 
 // Every item and member is written with a comma after it. This turns the last comma, if any, into the bracket.
 static inline void output_close(Buffer *text, char bracket) {

@@ -51,7 +51,7 @@ static PathTree make_branch(Arena *arena, const Path *paths, size_t count, size_
     first += alike;
   }
   tree.children = children;
-  tree.names = names_make(entries, named);
+  tree.names = names_make(arena, entries, named);
   return tree;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "mapping/description.h"
+#include "mapping/output.h"
 
 static int compare_fields(const void *a, const void *b) {
   return strcmp(((const TypeField *)a)->name.data, ((const TypeField *)b)->name.data);
@@ -12,7 +13,7 @@ static void compile_fields(Arena *arena, const JsonNode *described, Type *record
   size_t count = 0;
   JSON_EACH_MEMBER(key, described) {
     Slice name = arena_copy(arena, json_text(arena, key));
-    fields[count++] = (TypeField){name, type_compile(arena, key + 1), description_key(arena, name)};
+    fields[count++] = (TypeField){name, type_compile(arena, key + 1), output_make_key(arena, name)};
   }
   qsort(fields, count, sizeof *fields, compare_fields);
   NamesEntry *entries = ARENA_ARRAY(arena, NamesEntry, count);
@@ -20,7 +21,7 @@ static void compile_fields(Arena *arena, const JsonNode *described, Type *record
     entries[i] = (NamesEntry){fields[i].name, i};
   record->fields = fields;
   record->field_count = count;
-  record->names = names_make(entries, count);
+  record->names = names_make(arena, entries, count);
 }
 
 const Type *type_compile(Arena *arena, const JsonNode *description) {

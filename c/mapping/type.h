@@ -20,7 +20,7 @@ typedef struct Type Type;
 typedef struct TypeField {
   Slice name;
   const Type *type;
-  Slice key; // the name as JSON writes it, with quotes and colon
+  Slice key; // for output_write_key
 } TypeField;
 
 struct Type {
