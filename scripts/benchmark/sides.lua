@@ -26,6 +26,10 @@ local function headers_of(load)
   return headers
 end
 
+local function fail(server, what)
+  error(what .. "\n" .. server:stderr():sub(-1000), 0)
+end
+
 local function sample(server, load)
   local request = { headers = headers_of(load), body = load.body and load.body() }
   local reply = t.request(server.url, (load.body and "POST " or "GET ") .. load.path, request)
@@ -33,7 +37,7 @@ local function sample(server, load)
   if value and load.member then
     value = (value.result or value)[load.member]
   end
-  return value or error(("%s gave %d %s"):format(load.path, reply.status, reply.body:sub(1, 300)), 0)
+  return value or fail(server, ("%s gave %d %s"):format(load.path, reply.status, reply.body:sub(1, 300)))
 end
 
 --- Waits out the requests that wrk left behind, so that they are not charged to the next round.
@@ -59,7 +63,7 @@ local function run_wrk(server, load, seconds, pause)
   local used = servers.cpu_time(server) - before
   local requests, duration, errors, p99 = result.stdout:match "result (%d+) (%d+) (%d+) (%d+)"
   if errors ~= "0" or requests == "0" then
-    error(("a round failed\n%s%s%s"):format(result.stdout, result.stderr, server:stderr():sub(-1000)), 0)
+    fail(server, "a round had errors\n" .. result.stdout .. result.stderr)
   end
   settle(server)
   return { cost = used / requests, rate = requests / duration * 1e6, p99 = tonumber(p99) }
