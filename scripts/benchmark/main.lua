@@ -74,6 +74,7 @@ local function run_group(group, cases)
     all_ran = attempt(case[1], function()
       product = product * run_case(group, case)
     end) and all_ran
+    assert(servers.origin:running(), "the origin has ended") -- as it does on Ctrl-C
   end
   if group.mean and all_ran and #cases == #group.cases then
     local mean = product ^ (1 / #cases)

@@ -75,7 +75,7 @@ function servers.prepare()
     KEY = certificates.key,
   }
   local origin = settings_for {}
-  start_nginx("origin", origin)
+  servers.origin = start_nginx("origin", origin)
   servers.settings.ORIGIN_PORT, servers.settings.ORIGIN_TLS_PORT = origin.PORT, origin.TLS_PORT
 end
 
