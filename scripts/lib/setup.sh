@@ -9,7 +9,8 @@ else
 fi
 
 BUILD_PACKAGES=(gcc g++ make cmake pkgconf "${LUAJIT_PACKAGES[@]}" libevent-dev libcurl4-openssl-dev libssl-dev
-  libhiredis-dev libjose-dev libjansson-dev libsimdjson-dev node-llhttp lua-argparse lua-cjson lua-yaml curl)
+  libhiredis-dev libjose-dev libjansson-dev libsimdjson-dev node-llhttp lua-argparse lua-cjson lua-yaml curl
+  ca-certificates)
 TEST_PACKAGES=(lua-busted lua-luv lua-socket lua-sec lua-penlight openssl nginx redis-server prometheus chromium
   dpkg-dev file binutils)
 LINT_PACKAGES=(clang-format clang-tidy lua-check shellcheck)
@@ -78,9 +79,24 @@ install_packages() {
   stop_new_services "${missing[@]}"
 }
 
+# use_from_conda_forge NAME=VERSION puts a program on the PATH that Debian 12 lacks, or has too old.
+use_from_conda_forge() {
+  local prefix=$TOOL_CACHE/${1/=/-}
+  if [[ ! -d $prefix/bin ]]; then
+    command -v micromamba >/dev/null ||
+      die "this needs ${1/=/ } from conda-forge. Install micromamba, which fetches it: https://mamba.readthedocs.io"
+    say "Installing $1 in $prefix"
+    quietly micromamba create -y -p "$prefix" -c conda-forge "$1" || die "could not install $1"
+  fi
+  PATH=$prefix/bin:$PATH
+}
+
 # Links spec/peers/node_modules to a folder that every checkout with the same lock file shares.
 install_node_modules() {
-  command -v npm >/dev/null || install_packages nodejs npm
+  if ! [[ $(node --version 2>/dev/null) =~ ^v[2-9][0-9] ]] || ! command -v npm >/dev/null; then
+    say "The specs' peers need Node.js 20 or later, with npm, and the PATH has none."
+    use_from_conda_forge nodejs=20
+  fi
   local folder
   folder=$TOOL_CACHE/npm-$(sha256sum <spec/peers/package-lock.json | cut -c1-16)
   mkdir -p "$folder"
