@@ -7,7 +7,9 @@ local CONFIG = [[
   local redis = os.getenv "BRIDGE_REDIS"
   local store = redis and mg.cache("shared", { redis = redis }).name
   local up = os.getenv "UP" or "http://localhost"
-  local bridge = mg.toolbridge("voice", { manifestUrl = up .. "/manifest", invokeUrl = up .. "/call", store = store })
+  local bridge = mg.toolbridge("voice", {
+    manifestUrl = up .. "/manifest", invokeUrl = up .. "/call", store = store, timeout = os.getenv "BRIDGE_TIMEOUT",
+  })
   local function session(req)
     return { id = req.params.id, credential = "very-secret-credential-" .. req.params.id }
   end
@@ -126,6 +128,20 @@ describe("a toolbridge in a gateway", function()
     redis:kill()
     assert.equal("tool_bridge_unavailable", first:request("POST /invoke/other").body)
     assert.equal(20, up:count "/call")
+  end)
+
+  it("refuses within its own timeout while its Redis is frozen", function()
+    local redis = t.redis()
+    local env = { UP = up.url, BRIDGE_REDIS = redis.url, BRIDGE_TIMEOUT = "50ms" }
+    local hasty = t.gateway(CONFIG, { env = env, workers = 1, errors = { "[Rr]edis" } })
+    t.eventually(function()
+      return hasty:request("POST /invoke/" .. t.now()).body == "done"
+    end, "an invoke to be admitted")
+    redis:signal "STOP"
+    local refusal = hasty:request("POST /invoke/frozen").body
+    redis:signal "CONT"
+    assert.equal("tool_bridge_unavailable", refusal)
+    assert.equal("cache", hasty:wait_log("the store did not answer in time").kind)
   end)
 end)
 
