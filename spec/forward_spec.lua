@@ -2,8 +2,12 @@ local t = require "spec.support"
 
 local CONFIG = [[
   local UP = os.getenv "UP"
-  mg.server { idleTimeout = os.getenv "IDLE", timeout = os.getenv "TIMEOUT", maxResponseBytes = 1000 }
+  mg.server {
+    idleTimeout = os.getenv "IDLE", timeout = os.getenv "TIMEOUT", drainTimeout = os.getenv "DRAIN",
+    maxResponseBytes = 1000,
+  }
   mg.resources { dir = "secrets" }
+  mg.oauth2("token", { url = UP .. "/token", clientId = "gateway", resource = "key" })
   for _, method in ipairs { "GET", "POST", "PUT", "DELETE" } do
     mg.route(method .. " /to/{path...}", function(req) return mg.forward(req, UP .. "/{path...}") end)
   end
@@ -47,7 +51,8 @@ describe("mg.forward", function()
     local body = ("\0\255 "):rep(100000)
     gw:request("PUT /to/a?x=1&x=%2B+", { body = body, headers = { ["X-A"] = { "1", "2" }, ["X-Empty"] = "" } })
     local sent = up:last()
-    assert.same({ "PUT", "/a?x=1&x=%2B+", "1, 2", "" }, { sent.method, sent.url, sent.headers["x-a"], sent.headers["x-empty"] })
+    assert.same({ "PUT", "/a?x=1&x=%2B+" }, { sent.method, sent.url })
+    assert.same({ "1, 2", "" }, { sent.headers["x-a"], sent.headers["x-empty"] })
     assert.is_true(body == sent.body)
   end)
 
@@ -101,6 +106,23 @@ describe("mg.forward", function()
     assert.equal("a=1&key=s3cret%26more", sent.query)
   end)
 
+  it("renews a refused OAuth token once, and passes on a 401 that persists", function()
+    local function token(value)
+      return { json = { access_token = value, token_type = "Bearer", expires_in = 3600 } }
+    end
+    local options = '{"credential":{"resource":"token","header":"Authorization"}}'
+    up:on("/token", token "a", token "b", token "c"):on("/with", { status = 401, body = "no" }, { echo = true })
+    assert.equal("Bearer b", with(options).json.headers.authorization)
+    assert.same({ 2, 2 }, { up:count "/token", up:count "/with" })
+    up:on("/with", { status = 401, body = "no" })
+    for _ = 1, 3 do
+      local reply = with(options)
+      assert.same({ 401, "no" }, { reply.status, reply.body })
+    end
+    assert.same({ 3, 4 }, { up:count "/token", up:count "/with" })
+    up:on("/with", { echo = true })
+  end)
+
   it("sends nothing when the credential is missing", function()
     up:clear()
     gw:allow_errors '"kind":"credential"'
@@ -132,7 +154,8 @@ describe("mg.forward", function()
 
   it("refuses dot segments, however they are written", function()
     up:clear()
-    for _, path in ipairs { "/to/..", "/to/a/./b", "/to/%2e%2E/a", "/to/..%5Ca", "/to/..;/a", "/one/..%2Fa", "/joined/../a" } do
+    local paths = { "/to/..", "/to/a/./b", "/to/%2e%2E/a", "/to/..%5Ca", "/to/..;/a", "/one/..%2Fa", "/joined/../a" }
+    for _, path in ipairs(paths) do
       assert.same({ path, 400 }, { path, gw:get(path).status })
     end
     assert.equal(0, up:count())
@@ -141,8 +164,8 @@ describe("mg.forward", function()
   it("returns any status with its headers and body, less the hop-by-hop ones", function()
     up:on("/odd", {
       raw = "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 302 Found\r\nLocation: /a\r\nSet-Cookie: a=1\r\n"
-        .. "Set-Cookie: b=2\r\nConnection: close, X-Hop\r\nX-Hop: 1\r\nKeep-Alive: timeout=5\r\nX-Request-Id: theirs\r\n"
-        .. "Date: then\r\nContent-Length: 2\r\n\r\nhi",
+        .. "Set-Cookie: b=2\r\nConnection: close, X-Hop\r\nX-Hop: 1\r\nKeep-Alive: timeout=5\r\n"
+        .. "X-Request-Id: theirs\r\nDate: then\r\nContent-Length: 2\r\n\r\nhi",
     })
     local reply = gw:get("/to/odd", { ["X-Request-Id"] = "ours" })
     assert.matches("^[^,]+, [^,]+GMT$", reply.headers.date)
@@ -259,12 +282,11 @@ describe("mg.forward", function()
     { "{}", "url: must be an absolute URL", "/relative" },
     { "{}", "url: {id} is not among req.params", "http://127.0.0.1:1/{id}" },
   } do
-    it("raises, with the handler's line, that " .. case[2], function()
+    it("raises that " .. case[2], function()
       local reply = with(case[1], { Url = case[3] })
       assert.equal(500, reply.status)
       local message = gw:wait_log('"message".*' .. reply.json.requestId).message
       assert.matches("mg.forward: " .. case[2], message, 1, true)
-      assert.matches("^gateway.lua:%d+: ", message)
     end)
   end
 end)
@@ -282,6 +304,19 @@ describe("a forwarded stream", function()
     c:head()
     assert.equal(12, select(2, c:rest():gsub("x", "")))
     gw:wait_log "silent for idleTimeout"
+    await_abandoned(up, "/ticks")
+  end)
+
+  it("goes on across a reload, and is cut short at drainTimeout", function()
+    local gw = start(up, { DRAIN = "1s" })
+    up:on("/ticks", { chunks = { "a", "b" }, step = true, open = true })
+    local c = gw:start "GET /to/ticks"
+    c:head()
+    assert.equal("a", c:chunk())
+    assert.is_true((gw:reload()))
+    up:release "/ticks"
+    assert.equal("1\r\nb\r\n", c:rest())
+    gw:wait_log "outlasted drainTimeout"
     await_abandoned(up, "/ticks")
   end)
 

@@ -49,7 +49,7 @@ describe("the default size limits", function()
     assert.equal(431, gw:connect():send(head_of_size(32769)):reply().status)
     assert.equal(10485760, gw:request("POST /", { body = ("x"):rep(10485760) }).json.length)
     assert.equal(413, gw:connect():send(announce(10485761)):reply().status)
-    assert.equal(431, gw:connect():send("GET / HTTP/1.1\r\nHost: a\r\n" .. ("a:\r\n"):rep(1024) .. "\r\n"):reply().status)
+    assert.equal(431, gw:connect():send(announce(0, ("a:\r\n"):rep(1023))):reply().status)
   end)
 end)
 

@@ -189,7 +189,8 @@ describe("a site", function()
       assert.same({ 502, kind }, { reply.status, reply.json.kind })
       assert.not_matches("private", reply.body)
       assert.not_matches("127.0.0.1", reply.body)
-      gw:wait_log(('"level":"error".*"requestId":"%s","route":"GET /read","kind":"%s"'):format(reply.json.requestId, kind))
+      local entry = gw:wait_log('"message".*' .. reply.json.requestId)
+      assert.same({ "error", "GET /read", kind }, { entry.level, entry.route, entry.kind })
     end
   end)
 
@@ -293,8 +294,9 @@ describe("a site with origins and trusted proxies", function()
   it("lets an allowed origin read replies, failures included", function()
     for status, request in pairs { [200] = "GET /ip", [401] = "POST /ip", [404] = "GET /nowhere", [413] = "PUT /ip" } do
       local reply = gw:request(request, { headers = { Origin = APP }, body = status == 413 and ("x"):rep(11) or nil })
-      assert.same({ status, APP, "Origin" }, { reply.status, reply.headers["access-control-allow-origin"], reply.headers.vary })
-      assert.matches("X%-Request%-Id.*WWW%-Authenticate.*Mcp%-Session%-Id", reply.headers["access-control-expose-headers"])
+      local headers = reply.headers
+      assert.same({ status, APP, "Origin" }, { reply.status, headers["access-control-allow-origin"], headers.vary })
+      assert.matches("X%-Request%-Id.*WWW%-Authenticate.*Mcp%-Session%-Id", headers["access-control-expose-headers"])
     end
   end)
 

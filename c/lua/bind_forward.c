@@ -23,13 +23,18 @@ static void send_forward(lua_State *L, int index, Gateway *gateway, Exchange *ex
   Forward forward = {
       .url = copy_text(L, index, "url", arena),
       .params = copy_fields(L, index, "params", arena),
-      .headers = copy_fields(L, index, "headers", arena),
-      .secret_query = {copy_text(L, index, "secretName", arena), copy_text(L, index, "secret", arena)},
+      .headers = copy_fields(L, index, "header", arena),
       .options = bind_get_transport_options(L, index, arena),
       .timeout = bind_get_duration(L, index, "timeout"),
       .idle_timeout = gateway->app.limits.idle_timeout,
   };
   forward.keep = bind_get_slices(L, index, "keep", arena, &forward.keep_count);
+  lua_getfield(L, index, "credential");
+  if (lua_istable(L, -1)) {
+    forward.credential.resource = copy_text(L, -1, "resource", arena);
+    forward.credential.header = copy_text(L, -1, "header", arena);
+    forward.credential.query = copy_text(L, -1, "query", arena);
+  }
   forward_serve(&forward, &gateway->services, exchange);
 }
 

@@ -17,7 +17,9 @@ static void append_milliseconds(Buffer *line, Nanos duration) {
   buffer_append(line, (Slice){fraction, sizeof fraction});
 }
 
-void access_log_write(Process *process, Buffer *line, const Exchange *exchange, FailureKind failure, Nanos elapsed) {
+// Flattened, so that each constant is copied by a few moves and not by a call.
+__attribute__((flatten)) void access_log_write(Process *process, Buffer *line, const Exchange *exchange,
+                                               FailureKind failure, Nanos elapsed) {
   line->length = 0;
   log_begin_line(line, clock_unix(&process->clock));
   append_text(line, SLICE(",\"requestId\":"), slice_of(exchange->trace.request_id));

@@ -235,7 +235,7 @@ static bool wants_input(const Connection *connection) {
   if (connection->channel.ended || connection->state == CLOSING)
     return false;
   if (is_with_route(connection))
-    return workspace->reader.input.length < workspace->reader.input.capacity;
+    return reader_room(&workspace->reader) > 0;
   return !workspace || !writer_is_full(&workspace->writer);
 }
 
@@ -259,7 +259,7 @@ static bool receive(Connection *connection) {
   Buffer *input = &workspace->reader.input;
   if (connection->state == READING)
     reader_reserve(&workspace->reader);
-  input->length += channel_read(channel, input->data + input->length, input->capacity - input->length);
+  input->length += channel_read(channel, input->data + input->length, reader_room(&workspace->reader));
   // A client that has left and one that only closed its sending half look the same, until something is sent.
   if (channel->ended && is_with_route(connection))
     writer_probe(&workspace->writer, connection->state == STREAMING);

@@ -4,7 +4,7 @@
 
 static bool allows(Origins origins, Slice origin) {
   for (size_t i = 0; i < origins.count; i++)
-    if (slice_equal_folded(origins.items[i], origin) || slice_equal(origins.items[i], SLICE("*")))
+    if (slice_equal_folded(origins.items[i], origin))
       return true;
   return false;
 }

@@ -4,7 +4,7 @@
 #include "server/exchange.h"
 
 typedef struct Origins {
-  Slice *items; // "*" stands for any
+  Slice *items;
   size_t count;
 } Origins;
 

@@ -1,6 +1,7 @@
 #include "server/forward.h"
 
 #include "base/memory.h"
+#include "remote/oauth.h"
 #include "server/forward_message.h"
 
 // Lives in the exchange's arena.
@@ -10,6 +11,10 @@ typedef struct Relay {
   Exchange *exchange;
   Transport *transport;
   Loop *loop;
+  OAuthClient *oauth; // NULL unless the credential is a token
+  Pending token;
+  Slice secret;
+  bool renewed;
   Timer timer; // for the reply's head, and then for silence
   Nanos last_heard;
   bool paused;
@@ -19,11 +24,16 @@ static Relay *relay_of(Transfer *transfer) {
   return CONTAINER_OF(transfer, Relay, transfer);
 }
 
+static void drop_transfer(Relay *relay) {
+  relay->transport->cancel(relay->transport, &relay->transfer);
+  transfer_free(&relay->transfer);
+}
+
 static void stop(void *work) {
   Relay *relay = work;
   timer_stop(&relay->timer);
-  relay->transport->cancel(relay->transport, &relay->transfer);
-  transfer_free(&relay->transfer);
+  pending_cancel(&relay->token);
+  drop_transfer(relay);
 }
 
 // Says which call failed, without the query, where a secret may be.
@@ -39,15 +49,19 @@ static Result *describe(const Relay *relay, Result *cause) {
   return failure;
 }
 
-static void on_done(Transfer *transfer, Result *cause) {
-  Relay *relay = relay_of(transfer);
+// `failure` is NULL only after a whole reply.
+static void finish(Relay *relay, Result *failure) {
   Exchange *exchange = relay->exchange;
-  Result *failure = cause ? describe(relay, cause) : NULL;
   pending_cancel(&exchange->pending);
   if (exchange->progress.streaming)
     exchange_end(exchange, failure);
   else
     exchange_fail(exchange, failure);
+}
+
+static void on_done(Transfer *transfer, Result *cause) {
+  Relay *relay = relay_of(transfer);
+  finish(relay, cause ? describe(relay, cause) : NULL);
 }
 
 static void on_head_overdue(Timer *timer) {
@@ -83,8 +97,54 @@ static void on_writable(Exchange *exchange) {
   set_paused(relay, false);
 }
 
+static void send_request(Relay *relay) {
+  relay->transfer.url = forward_url(&relay->forward, relay->secret, relay->exchange);
+  if (!relay->transfer.url.data) {
+    finish(relay, RESULT_FAIL(FAILURE_INPUT, "the path must not have a \".\" or \"..\" segment"));
+    return;
+  }
+  relay->transfer.headers = forward_request_headers(&relay->forward, relay->secret, relay->exchange);
+  relay->transport->start(relay->transport, &relay->transfer);
+}
+
+// Where renewing turns out to be futile, the old token goes again, so that the client gets the upstream's own 401.
+static void on_token(Pending *pending, Result *token) {
+  Relay *relay = CONTAINER_OF(pending, Relay, token);
+  if (token->failure) {
+    finish(relay, token);
+    return;
+  }
+  Arena *arena = &relay->exchange->arena;
+  const char *problem = NULL;
+  Slice secret = json_text(arena, json_parse(arena, result_json(token), &problem));
+  result_release(token);
+  if (secret.data)
+    relay->secret = secret;
+  send_request(relay);
+}
+
+// After a 401. True if the request goes again with a new token.
+static bool renew_token(Relay *relay) {
+  if (relay->renewed) {
+    oauth_note_futile(relay->oauth, relay->secret);
+    return false;
+  }
+  relay->renewed = true;
+  Result *token = oauth_renew(relay->oauth, relay->secret, &relay->token);
+  if (token && slice_equal(result_json(token), SLICE("null"))) {
+    result_release(token);
+    return false;
+  }
+  drop_transfer(relay);
+  if (token)
+    on_token(&relay->token, token);
+  return true;
+}
+
 static void on_head(Transfer *transfer) {
   Relay *relay = relay_of(transfer);
+  if (transfer->status == 401 && relay->oauth && renew_token(relay))
+    return;
   relay->last_heard = loop_now(relay->loop);
   timer_set(&relay->timer, relay->loop, relay->last_heard + relay->forward.idle_timeout, check_silence);
   exchange_begin(relay->exchange, transfer->status, forward_reply_headers(transfer->reply_headers, relay->exchange));
@@ -94,19 +154,28 @@ static bool is_repeatable(const char *method) {
   return !strcmp(method, "GET") || !strcmp(method, "HEAD") || !strcmp(method, "PUT") || !strcmp(method, "DELETE");
 }
 
-void forward_serve(const Forward *forward, const CallServices *services, Exchange *exchange) {
+static void send_with_credential(Relay *relay, Resources *resources) {
+  ResourceName name = resource_named(relay->forward.credential.resource);
   Result *failure = NULL;
-  Slice url = forward_url(forward, exchange, &failure);
-  if (failure) {
-    exchange_fail(exchange, failure);
-    return;
+  const Resource *resource = resources_find_sendable(resources, &name, &failure);
+  if (!resource) {
+    finish(relay, failure);
+  } else if (resource->oauth) {
+    relay->oauth = resource->oauth;
+    Result *token = oauth_token(relay->oauth, &relay->token);
+    if (token)
+      on_token(&relay->token, token);
+  } else {
+    relay->secret = arena_copy(&relay->exchange->arena, resource->value);
+    send_request(relay);
   }
+}
+
+void forward_serve(const Forward *forward, const CallServices *services, Exchange *exchange) {
   const char *method = arena_copy(&exchange->arena, exchange->method).data;
   Relay *relay = arena_alloc(&exchange->arena, sizeof *relay);
   *relay = (Relay){
       .transfer = {.method = method,
-                   .url = url,
-                   .headers = forward_request_headers(forward, exchange),
                    .body = exchange->body.length > 0 ? exchange->body : SLICE_NONE,
                    .options = &relay->forward.options,
                    .repeatable = is_repeatable(method),
@@ -118,6 +187,7 @@ void forward_serve(const Forward *forward, const CallServices *services, Exchang
                    .on_done = on_done},
       .forward = *forward,
       .exchange = exchange,
+      .token = {.done = on_token},
       .transport = services->transport,
       .loop = services->generation->loop,
   };
@@ -125,5 +195,8 @@ void forward_serve(const Forward *forward, const CallServices *services, Exchang
     timer_set(&relay->timer, relay->loop, loop_now(relay->loop) + forward->timeout, on_head_overdue);
   exchange->on_writable = on_writable;
   pending_begin(&exchange->pending, stop, relay);
-  relay->transport->start(relay->transport, &relay->transfer);
+  if (forward->credential.resource.data)
+    send_with_credential(relay, services->resources);
+  else
+    send_request(relay);
 }

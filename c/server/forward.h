@@ -9,7 +9,11 @@ typedef struct Forward {
   Fields headers; // added, replacing the client's of the same name
   const Slice *keep;
   size_t keep_count;
-  Field secret_query; // a credential that goes in the query; its name is absent if there is none
+  struct {
+    Slice resource; // absent if there is no credential
+    Slice header;   // one of these two names its place
+    Slice query;
+  } credential;
   TransportOptions options;
   Nanos timeout; // for the reply's head; 0 for the route's deadline
   Nanos idle_timeout;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-enum { OWN_HEADERS = 5, LONGEST_LENGTH = 18 };
+enum { OWN_HEADERS = 6, LONGEST_LENGTH = 18 };
 
 #define NAME(literal)                                                                                                  \
   { literal, sizeof(literal) - 1 }
@@ -84,26 +84,26 @@ static void append_to_query(Buffer *url, bool *has_query, Slice text) {
 }
 
 // The client's pairs pass as they were sent, except any that would stand in for the credential.
-static void append_query(Buffer *url, Slice own, const Forward *forward, Exchange *exchange) {
+static void append_query(Buffer *url, Slice own, const Forward *forward, Slice secret, Exchange *exchange) {
   bool has_query = false;
   append_to_query(url, &has_query, own);
-  if (!forward->secret_query.name.data) {
+  if (!forward->credential.query.data) {
     append_to_query(url, &has_query, exchange->query);
     return;
   }
   for (Slice rest = exchange->query; rest.data;) {
     Slice pair = slice_cut(&rest, '&');
     Slice value = pair;
-    if (!slice_equal(text_decode_percent(&exchange->arena, slice_cut(&value, '='), true), forward->secret_query.name))
+    if (!slice_equal(text_decode_percent(&exchange->arena, slice_cut(&value, '='), true), forward->credential.query))
       append_to_query(url, &has_query, pair);
   }
   buffer_append_char(url, has_query ? '&' : '?');
-  text_append_percent(url, forward->secret_query.name);
+  text_append_percent(url, forward->credential.query);
   buffer_append_char(url, '=');
-  text_append_percent(url, forward->secret_query.value);
+  text_append_percent(url, secret);
 }
 
-Slice forward_url(const Forward *forward, Exchange *exchange, Result **failure) {
+Slice forward_url(const Forward *forward, Slice secret, Exchange *exchange) {
   Buffer url = {0};
   Slice query = forward->url;
   for (Slice rest = slice_cut(&query, '?'); rest.data;) {
@@ -112,10 +112,8 @@ Slice forward_url(const Forward *forward, Exchange *exchange, Result **failure) 
       append_placeholder(&url, slice_cut(&rest, '}'), forward, exchange);
   }
   Slice made = SLICE_NONE;
-  if (has_dot_segment(buffer_slice(&url), &exchange->arena)) {
-    *failure = RESULT_FAIL(FAILURE_INPUT, "the path must not have a \".\" or \"..\" segment");
-  } else {
-    append_query(&url, query, forward, exchange);
+  if (!has_dot_segment(buffer_slice(&url), &exchange->arena)) {
+    append_query(&url, query, forward, secret, exchange);
     made = arena_copy(&exchange->arena, buffer_slice(&url));
   }
   buffer_free(&url);
@@ -160,13 +158,14 @@ static bool is_hop_by_hop(Slice name, Options options) {
 }
 
 static bool passes_on(Slice name, const Forward *forward, const Exchange *exchange) {
-  if (fields_find(forward->headers, name).data || IS_AMONG(name, SET_ANEW))
+  if (fields_find(forward->headers, name).data || slice_equal_folded(name, forward->credential.header) ||
+      IS_AMONG(name, SET_ANEW))
     return false;
   bool withheld = IS_AMONG(name, ONLY_IF_KEPT) || (!exchange->proxied && IS_AMONG(name, ONLY_FROM_PROXIES));
   return !withheld || is_among(name, forward->keep, forward->keep_count);
 }
 
-Fields forward_request_headers(const Forward *forward, Exchange *exchange) {
+Fields forward_request_headers(const Forward *forward, Slice secret, Exchange *exchange) {
   Fields given = exchange->headers;
   Options options = connection_options(given, &exchange->arena);
   Field *fields = arena_alloc(&exchange->arena, (given.count + forward->headers.count + OWN_HEADERS) * sizeof *fields);
@@ -177,6 +176,7 @@ Fields forward_request_headers(const Forward *forward, Exchange *exchange) {
   for (size_t i = 0; i < forward->headers.count; i++)
     fields[count++] = forward->headers.items[i];
   const Field own[OWN_HEADERS] = {
+      {forward->credential.header, forward->credential.header.data ? secret : SLICE_NONE},
       {SLICE("X-Forwarded-For"), exchange->ip},
       {SLICE("X-Forwarded-Host"), fields_find(given, SLICE("Host"))},
       {SLICE("X-Forwarded-Proto"), exchange->secure ? SLICE("https") : SLICE("http")},

@@ -3,10 +3,9 @@
 
 #include "server/forward.h"
 
-// The upstream's URL, in the exchange's arena. Otherwise returns an absent slice and sets `*failure`.
-Slice forward_url(const Forward *forward, Exchange *exchange, Result **failure);
-
-Fields forward_request_headers(const Forward *forward, Exchange *exchange);
+// Both build in the exchange's arena. `secret` is the credential's value. The URL is absent if it has a dot segment.
+Slice forward_url(const Forward *forward, Slice secret, Exchange *exchange);
+Fields forward_request_headers(const Forward *forward, Slice secret, Exchange *exchange);
 
 // Adds the upstream's headers to the exchange's reply. Returns the length of the body, or -1 if that is not certain.
 int64_t forward_reply_headers(Fields headers, Exchange *exchange);

@@ -4,7 +4,8 @@
 
 enum {
   USUAL_CAPACITY = 8 * 1024,
-  KEPT_CAPACITY = 64 * 1024,
+  MOST_AHEAD = 64 * 1024,
+  KEPT_CAPACITY = 2 * MOST_AHEAD,
   LEAST_ROOM = 1024,
   FIRST_BODY_ROOM = 256 * 1024,
 };
@@ -15,6 +16,11 @@ static char *request_bytes(const Reader *reader) {
 
 static size_t unparsed(const Reader *reader) {
   return reader->input.length - reader->start - reader->request.parsed;
+}
+
+// How much of the body is known to be still to come.
+static size_t missing_bytes(const Reader *reader) {
+  return reader->request.head.chunked ? 0 : reader->request.declared_length - reader->request.body_length;
 }
 
 static int pause_parser(llhttp_t *parser) {
@@ -111,7 +117,7 @@ static ReaderOutcome parse_chunks(Reader *reader, Result **refusal) {
 }
 
 static ReaderOutcome take_declared_body(Reader *reader) {
-  size_t missing = reader->request.declared_length - reader->request.body_length;
+  size_t missing = missing_bytes(reader);
   size_t count = unparsed(reader) < missing ? unparsed(reader) : missing;
   reader->request.parsed += count;
   reader->request.body_length += count;
@@ -165,7 +171,7 @@ void reader_give_up(Reader *reader, Exchange *exchange) {
 
 // Room for a body grows in a few large steps, and only as fast as the client fills it.
 static size_t wanted_room(const Reader *reader) {
-  size_t missing = reader->request.declared_length - reader->request.body_length;
+  size_t missing = missing_bytes(reader);
   size_t step = FIRST_BODY_ROOM + 3 * reader->request.body_length;
   return reader->request.head.chunked ? USUAL_CAPACITY : LEAST_ROOM + (missing < step ? missing : step);
 }
@@ -183,12 +189,20 @@ void reader_reserve(Reader *reader) {
   reader->request.moved = true;
 }
 
+// Only a body is counted against maxBufferedBytes, so little may be read beyond it.
+size_t reader_room(const Reader *reader) {
+  size_t spare = reader->input.capacity - reader->input.length;
+  size_t allowed = missing_bytes(reader) + MOST_AHEAD;
+  allowed -= unparsed(reader) < allowed ? unparsed(reader) : allowed;
+  return spare < allowed ? spare : allowed;
+}
+
 void reader_next(Reader *reader) {
   if (reader->request.accounted > 0)
     process_return_bytes(reader->process, reader->request.accounted);
   reader->start += reader->request.parsed;
   memset(&reader->request, 0, sizeof reader->request);
-  if (reader->input.capacity <= KEPT_CAPACITY || reader->input.length - reader->start > USUAL_CAPACITY)
+  if (reader->input.capacity <= KEPT_CAPACITY)
     return;
   // What has arrived of the next request must not keep a large buffer alive, which is no longer counted.
   Buffer small = {0};

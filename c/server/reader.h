@@ -39,6 +39,8 @@ void reader_give_up(Reader *reader, Exchange *exchange);
 
 // Makes room at the end of `input`. It may move the request, so not while that is being served.
 void reader_reserve(Reader *reader);
+// How much may be read into the end of `input` now.
+size_t reader_room(const Reader *reader);
 
 // Drops the current request, and makes what followed it current.
 void reader_next(Reader *reader);

@@ -25,7 +25,7 @@ static bool is_request_id(Slice text) {
   if (text.length == 0 || text.length >= CALL_REQUEST_ID_SIZE)
     return false;
   for (size_t i = 0; i < text.length; i++)
-    if (!isalnum((unsigned char)text.data[i]) && !memchr("-_.:", text.data[i], 4))
+    if (!isalnum((unsigned char)text.data[i]) && (text.data[i] == '\0' || !strchr("-_.:", text.data[i])))
       return false;
   return true;
 }

@@ -48,7 +48,8 @@ static WriterFraming framing_for(const WriterHead *head) {
   return head->old_version ? WRITER_UNTIL_CLOSE : WRITER_CHUNKS;
 }
 
-void writer_begin(Writer *writer, const WriterHead *head) {
+// Flattened, so that each constant is copied by a few moves and not by a call.
+__attribute__((flatten)) void writer_begin(Writer *writer, const WriterHead *head) {
   Buffer *output = &writer->output;
   writer->framing = framing_for(head);
   writer->keep_alive = head->keep_alive && writer->framing != WRITER_UNTIL_CLOSE;
@@ -96,7 +97,7 @@ static bool send_with(Writer *writer, Channel *channel, Slice extra) {
 }
 
 bool writer_flush(Writer *writer, Channel *channel) {
-  return !writer_is_empty(writer) && send_with(writer, channel, SLICE_NONE);
+  return !writer_is_empty(writer) && send_with(writer, channel, SLICE(""));
 }
 
 void writer_body(Writer *writer, Channel *channel, Slice bytes) {

@@ -54,9 +54,14 @@ static inline bool writer_is_full(const Writer *writer) {
 // Whether it is one of the headers that writer_begin adds.
 bool writer_sets_header(Slice name);
 
+// Neither `name` nor `value` is absent.
 static inline void writer_append_header(Buffer *headers, Slice name, Slice value) {
-  buffer_append(headers, name);
-  buffer_append(headers, SLICE(": "));
-  buffer_append(headers, value);
-  buffer_append(headers, SLICE("\r\n"));
+  size_t length = name.length + value.length + 4;
+  char *end = mempcpy(buffer_reserve(headers, length), name.data, name.length);
+  *end++ = ':';
+  *end++ = ' ';
+  end = mempcpy(end, value.data, value.length);
+  *end++ = '\r';
+  *end = '\n';
+  headers->length += length;
 }

@@ -1,7 +1,6 @@
 -- mg.forward: passes a request on, and streams the reply back.
 local core = require "moongate.core"
 local mistake = require "moongate.config.mistake"
-local resources = require "moongate.resources"
 local shape = require "moongate.config.shape"
 local shapes = require "moongate.declaration.shapes"
 
@@ -59,13 +58,24 @@ local function credential_shape(value, path)
   return credential
 end
 
+--- Gives the names and their values, in turn.
+---@type mg.Shape
+local function header_shape(value, path)
+  local list = {}
+  for name, text in pairs(shapes.header(value, path)) do
+    list[#list + 1] = name
+    list[#list + 1] = text
+  end
+  return list
+end
+
 local placeholders_of = remembering(url_shape, mistake.join(PATH, "url"))
 
 ---@type table<string, fun(value: any): any>
 local checks = {}
 for key, check in pairs {
   keep = shape.list(shapes.token),
-  header = shapes.header,
+  header = header_shape,
   credential = credential_shape,
   tls = shapes.tls,
   proxy = shapes.proxy,
@@ -91,21 +101,14 @@ local function param_list(names, params)
   return list
 end
 
---- The names and their values, in turn.
----@param fixed table<string, string>?
----@param secret_name string?
----@param secret string?
----@return string[]
-local function header_list(fixed, secret_name, secret)
-  local list = secret_name and { secret_name, secret } or {}
-  for name, value in pairs(fixed or {}) do
-    if secret_name and name:lower() == secret_name:lower() then
-      mistake.raise(PATH .. " header", "%s is also the credential's header; remove one", mistake.show(name))
+---@param headers string[]
+---@param credential mg.Credential
+local function check_clash(headers, credential)
+  for index = 1, credential.header and #headers or 0, 2 do
+    if headers[index]:lower() == credential.header:lower() then
+      mistake.raise(PATH .. " header", "%s is also the credential's header; remove one", mistake.show(headers[index]))
     end
-    list[#list + 1] = name
-    list[#list + 1] = value
   end
-  return list
 end
 
 --- The reply that `url` gives to this request, for a handler to return. `{name}` and `{name...}` in the URL's path are
@@ -113,8 +116,7 @@ end
 ---@param req mg.Request
 ---@param url string
 ---@param options mg.ForwardOptions?
----@return mg.Reply?
----@return mg.Error? err if the credential cannot be had
+---@return mg.Reply
 function forward.forward(req, url, options)
   core.forward.check_request(req)
   local names = placeholders_of(url)
@@ -125,15 +127,9 @@ function forward.forward(req, url, options)
     end
     reply[key] = checks[key](value)
   end
-  local credential, secret, err = reply.credential, nil, nil
-  if credential then
-    secret, err = resources.credential(credential.resource)
-    if not secret then
-      return nil, err
-    end
-    reply.secretName, reply.secret = credential.query, secret
+  if reply.header and reply.credential then
+    check_clash(reply.header, reply.credential)
   end
-  reply.headers = header_list(reply.header, credential and credential.header, secret)
   return setmetatable(reply, core.forward.metatable)
 end
 
