@@ -10,7 +10,7 @@ describe("looking names up", function()
   setup(function()
     up, folder = t.upstream(), t.folder { lookups = "" }
     local stub = folder.path .. "/resolver.so"
-    local built = t.run { "cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", stub, t.root .. "/spec/peers/stub_resolver.c" }
+    local built = t.run { "cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", stub, "spec/peers/stub_resolver.c" }
     assert(built.status == 0, built.stderr)
     gateway = t.gateway([[
       local function route(name, host, timeout, proxy)
@@ -66,6 +66,7 @@ describe("looking names up", function()
       assert.equal(200, gateway:get("/quick").status)
     end
     assert.equal(504, gateway:get("/stuck-proxy").status)
+    gateway:wait_log "name was not resolved in time"
     assert.equal(1, lookups "slow.test")
     folder:write("release", "")
     for _, reply in ipairs(t.replies(patient)) do

@@ -47,7 +47,8 @@ describe("a remote over TLS", function()
 
   it("uses HTTP/2 where it is offered, with concurrent calls on one connection", function()
     local modern = t.upstream { tls = files, http2 = true }
-    local call = remote("POST " .. modern.url, trusting)
+    assert.equal("2.0", assert(remote("POST " .. modern.url, trusting)()).reply.version)
+    local call = remote("GET " .. modern.url, trusting)
     local first = assert(call()).reply
     assert.equal("2.0", first.version)
     local results, errors = calls.at_once(50, function()
@@ -59,11 +60,35 @@ describe("a remote over TLS", function()
     end
   end)
 
+  it("loses no POST, and repeats none, when nginx retires its HTTP/2 connections", function()
+    local port, folder = t.free_port(), t.folder()
+    folder:write("nginx.conf", ([[
+      daemon off; master_process off; pid nginx.pid; events {}
+      http {
+        access_log access.log; keepalive_requests 10; ssl_certificate %s; ssl_certificate_key %s;
+        client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+        server { listen 127.0.0.1:%d ssl http2; return 200 "{}"; }
+      }
+    ]]):format(files.cert, files.key, port))
+    local nginx = t.spawn { "nginx", "-e", "stderr", "-p", folder.path, "-c", "nginx.conf" }
+    nginx:wait_port(port)
+    local call = remote("POST https://127.0.0.1:" .. port, trusting)
+    local _, errors = calls.at_once(8, function()
+      for _ = 1, 25 do
+        assert(call())
+      end
+    end)
+    assert.is_nil(errors)
+    nginx:terminate()
+    assert.equal(200, select(2, folder:read("access.log"):gsub("POST / HTTP/2", "")))
+  end)
+
   it("keeps an HTTP/2 connection usable after a call on it times out", function()
     local modern = t.upstream({ tls = files, http2 = true }):on("/hung", { hold = true })
     local call = remote("GET " .. modern.url, trusting)
     assert(call())
-    fails("timeout", remote("GET " .. modern.url .. "/hung", { http = { tls = { ca = files.ca }, timeout = "50ms" } })())
+    local hasty = { http = { tls = { ca = files.ca }, timeout = "50ms" } }
+    fails("timeout", remote("GET " .. modern.url .. "/hung", hasty)())
     modern:release()
     assert(call())
   end)
@@ -107,14 +132,17 @@ describe("a remote with a proxy", function()
     local up = t.upstream { tls = files }
     local call = remote("GET " .. up.url, {
       http = { proxy = proxy.url, tls = { ca = files.ca } },
-      response = { mappings = { { path = "/path", output = "path" }, { header = "X-From", output = "by", optional = true } } },
+      response = {
+        mappings = { { path = "/path", output = "path" }, { header = "X-From", output = "by", optional = true } },
+      },
     })
     assert.same({ path = "/" }, call())
     proxy:wait_output("tunnel 127.0.0.1:" .. up.port)
   end)
 
   it("keeps the proxy's password out of its errors", function()
-    local call = remote("GET http://behind.test/", { http = { proxy = "http://me:hunter2@127.0.0.1:" .. t.free_port() } })
+    local down = "http://me:hunter2@127.0.0.1:" .. t.free_port()
+    local call = remote("GET http://behind.test/", { http = { proxy = down } })
     assert.is_nil(fails("transport", call()).message:find "hunter2")
   end)
 end)

@@ -98,10 +98,12 @@ describe("a credential", function()
     up:on("/quoting", { status = 422, json = { why = { 'key a&b "c" of user-token is bad' } } })
     local call = using("symbols", "/quoting", {
       request = { { input = "user", header = "X-User" } },
-      response = { errors = { ["422"] = { { path = "/why", output = "why" } } }, mappings = { { path = "", output = "all" } } },
+      response = {
+        mappings = { { path = "", output = "all" } },
+        errors = { ["422"] = { { path = "/why", output = "why" } } },
+      },
     })
-    assert.matches("^key %S+ of %S+ is bad$", fails("status", call { user = "user-token" }).data.why[1])
-    assert.is_nil(select(2, call { user = "user-token" }).data.why[1]:find "user%-token")
+    assert.same({ "key *** of *** is bad" }, fails("status", call { user = "user-token" }).data.why)
   end)
 
   describe("read by mg.secret", function()

@@ -91,7 +91,9 @@ describe("an OAuth client", function()
     local subject = client({}, { cache = { name = "results", ttl = "1h" }, request = { { input = "n", query = "n" } } },
       token "one", token "two")
     up:on(subject.api, { json = 1 }, { status = 401 }, { json = 2 })
-    assert.same({ 1, 2, 1 }, { subject.call({ n = 1 }).reply, subject.call({ n = 2 }).reply, subject.call({ n = 1 }).reply })
+    for _, n in ipairs { 1, 2, 1 } do
+      assert.equal(n, subject.call({ n = n }).reply)
+    end
   end)
 
   it("fails the call, with nothing sent or quoted, when it gets no token", function()
@@ -134,7 +136,9 @@ describe("a gateway with a real OAuth server", function()
         credential = { resource = "vendor", header = "Authorization" },
         response = { mappings = { { path = "/scope", output = "scope" } } },
       }) })
-      mg.oauth2("vendor", { url = os.getenv "ISSUER" .. "/token", clientId = "app", resource = "env:KEY", scope = "read" })
+      mg.oauth2("vendor", {
+        url = os.getenv "ISSUER" .. "/token", clientId = "app", resource = "env:KEY", scope = "read",
+      })
     ]], { workers = 2, env = { API = api, ISSUER = issuer.url, KEY = "secret" } })
     for issued = 1, 2 do
       for _, reply in ipairs(t.replies(gateway:start_many(200, "GET /me"))) do

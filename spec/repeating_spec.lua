@@ -141,6 +141,22 @@ describe("repeating a call", function()
       assert.is_true(t.now() - began >= 0.999)
     end)
 
+    it("goes on for those who share a fetch, when the first caller's time is up", function()
+      up:on("/shared", { status = 503, headers = { ["Retry-After"] = "1" } }, OK)
+      local gateway = t.gateway([[
+        mg.cache("results", {})
+        local remote = mg.remote("r", {
+          client = { transport = "http", http = { method = "GET", url = os.getenv "UP" .. "/shared" } },
+          retry = {}, cache = { name = "results", ttl = "1h" },
+        })
+        mg.route("GET /hasty", { call = remote, timeout = "900ms" })
+        mg.route("GET /patient", { call = remote })
+      ]], { env = { UP = up.url }, errors = { '"kind":"timeout"' } })
+      local hasty = gateway:start "GET /hasty"
+      up:arrived(1, "/shared")
+      assert.same({ 200, 504 }, { gateway:get("/patient").status, hasty:reply().status })
+    end)
+
     it("gives up at once if the wait would pass the deadline", function()
       for _, delay in ipairs { "60", ("9"):rep(30), os.date("!%a, %d %b %Y %H:%M:%S GMT", os.time() + 60) } do
         local call, count = answered("GET", quickly(2, "20s"), { status = 503, headers = { ["Retry-After"] = delay } })

@@ -10,7 +10,7 @@
 
 #define SWEEP_INTERVAL (10 * NANOS_SECOND)
 
-enum { MAX_TRANSFERS = LANE_WIDTH * LANE_COUNT, KEPT_SPARE_SLOTS = LANE_WIDTH };
+enum { KEPT_SPARE_SLOTS = LANE_WIDTH };
 
 typedef struct Curl Curl;
 
@@ -113,9 +113,16 @@ static void finish(Slot *slot, Result *failure) {
   transfer->on_done(transfer, failure);
 }
 
+static const char *overdue_step(const Slot *slot) {
+  if (slot->lookup.cancel)
+    return "the host's name was not resolved";
+  return slot->easy.transfer->sent ? "the reply did not come" : "no connection was made";
+}
+
 static void on_slot_timer(Timer *timer) {
   Slot *slot = CONTAINER_OF(timer, Slot, timer);
-  finish(slot, slot->refusal ? result_retain(slot->refusal) : RESULT_FAIL(FAILURE_TIMEOUT, "no reply came in time"));
+  finish(slot,
+         slot->refusal ? result_retain(slot->refusal) : RESULT_FAIL(FAILURE_TIMEOUT, "%s in time", overdue_step(slot)));
 }
 
 // Fails the transfer on a later turn of the loop.
@@ -126,7 +133,7 @@ static void refuse(Slot *slot, Result *failure) {
 
 static void enter_lane(Slot *slot) {
   Curl *curl = slot->owner;
-  slot->lane = curl->running <= MAX_TRANSFERS ? lanes_add(&curl->lanes, &slot->easy) : NULL;
+  slot->lane = curl->running <= LANES_MAX_TRANSFERS ? lanes_add(&curl->lanes, &slot->easy) : NULL;
   if (!slot->lane)
     refuse(slot, RESULT_FAIL(FAILURE_UNAVAILABLE, "this worker has as many calls in flight as it can hold"));
 }

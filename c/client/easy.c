@@ -8,7 +8,7 @@ enum { BUFFER_STEP = 16 * 1024, STREAM_BUFFER = 64 * 1024, MOST_BUFFER = 512 * 1
 enum { LONGEST_KEPT_URL = 2048, PRIVATE_CA_SECONDS = 60 };
 
 // Runs just before each send. libcurl sends again, unasked, when a reused connection closes without a reply.
-static int before_sending(void *argument, char *peer, char *local, int peer_port, int local_port) {
+static int before_sending(void *argument, const char *peer, const char *local, int peer_port, int local_port) {
   (void)peer, (void)local, (void)peer_port, (void)local_port;
   Easy *easy = argument;
   if (++easy->progress.sends > 1 && !easy->transfer->repeatable)

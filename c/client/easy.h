@@ -72,5 +72,5 @@ void easy_set_addresses(Easy *easy, Slice addresses);
 Result *easy_outcome(Easy *easy, CURLcode code);
 
 // libcurl's header and write callbacks, in easy_reply.c. Their data is the Easy.
-size_t easy_take_header(char *line, size_t size, size_t length, void *easy);
-size_t easy_take_body(char *bytes, size_t size, size_t length, void *easy);
+size_t easy_take_header(const char *line, size_t size, size_t length, void *argument);
+size_t easy_take_body(const char *bytes, size_t size, size_t length, void *argument);

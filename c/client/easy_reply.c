@@ -72,7 +72,7 @@ static bool end_head(Easy *easy) {
   return easy->progress.announced <= transfer->max_bytes;
 }
 
-size_t easy_take_header(char *line, size_t size, size_t length, void *argument) {
+size_t easy_take_header(const char *line, size_t size, size_t length, void *argument) {
   (void)size;
   Easy *easy = argument;
   easy->progress.header_bytes += length;
@@ -100,7 +100,7 @@ static size_t room_wanted(const Easy *easy, size_t length) {
   return trusted && announced > length && announced <= MOST_ON_TRUST ? announced : length;
 }
 
-size_t easy_take_body(char *bytes, size_t size, size_t length, void *argument) {
+size_t easy_take_body(const char *bytes, size_t size, size_t length, void *argument) {
   (void)size;
   Easy *easy = argument;
   Transfer *transfer = easy->transfer;

@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-enum { IDLE_IN_FIRST_LANE = 1024 };
+enum { MULTIPLEXED, ONE_STREAM_EACH };
+enum { IDLE_IN_FIRST_LANES = 512 };
 
 struct Lane {
   SocketOwner owner;
@@ -65,15 +66,18 @@ static int on_curl_timer(CURLM *multi, long milliseconds, void *argument) {
   return 0;
 }
 
-static Lane *open_lane(Lanes *lanes, size_t most_idle) {
+static void open_lane(Lanes *lanes, size_t index) {
   Lane *lane = memory_alloc(sizeof *lane);
-  *lane = (Lane){.owner.on_ready = drive, .lanes = lanes, .multi = curl_multi_init(), .most_idle = most_idle};
+  *lane = (Lane){.owner.on_ready = drive, .lanes = lanes, .multi = curl_multi_init()};
+  lane->most_idle = index < LANE_SORTS ? IDLE_IN_FIRST_LANES : LANE_WIDTH;
+  if (index % LANE_SORTS == ONE_STREAM_EACH)
+    curl_multi_setopt(lane->multi, CURLMOPT_PIPELINING, CURLPIPE_NOTHING);
   event_assign(&lane->timer, loop_base(lanes->sockets->loop), -1, 0, on_timer_due, lane);
   curl_multi_setopt(lane->multi, CURLMOPT_SOCKETFUNCTION, on_curl_socket);
   curl_multi_setopt(lane->multi, CURLMOPT_SOCKETDATA, lane);
   curl_multi_setopt(lane->multi, CURLMOPT_TIMERFUNCTION, on_curl_timer);
   curl_multi_setopt(lane->multi, CURLMOPT_TIMERDATA, lane);
-  return lane;
+  lanes->open[index] = lane;
 }
 
 static void close_lane(Lanes *lanes, size_t index) {
@@ -86,7 +90,8 @@ static void close_lane(Lanes *lanes, size_t index) {
 
 void lanes_open(Lanes *lanes, Sockets *sockets, void (*on_driven)(Lanes *lanes, Lane *lane)) {
   *lanes = (Lanes){.sockets = sockets, .on_driven = on_driven};
-  lanes->open[0] = open_lane(lanes, IDLE_IN_FIRST_LANE);
+  open_lane(lanes, MULTIPLEXED);
+  open_lane(lanes, ONE_STREAM_EACH);
 }
 
 void lanes_close(Lanes *lanes) {
@@ -97,7 +102,7 @@ void lanes_close(Lanes *lanes) {
 
 bool lanes_sweep(Lanes *lanes) {
   bool some_left = false;
-  for (size_t i = 1; i < LANE_COUNT; i++) {
+  for (size_t i = LANE_SORTS; i < LANE_COUNT; i++) {
     Lane *lane = lanes->open[i];
     if (lane && (lane->used || lane->running)) {
       lane->used = false;
@@ -110,15 +115,18 @@ bool lanes_sweep(Lanes *lanes) {
 }
 
 Lane *lanes_add(Lanes *lanes, Easy *easy) {
-  size_t index = 0;
+  const Transfer *transfer = easy->transfer;
+  Slice rest = transfer->url;
+  bool alone = !transfer->repeatable && slice_equal_folded(slice_cut(&rest, ':'), SLICE("https"));
+  size_t index = alone ? ONE_STREAM_EACH : MULTIPLEXED;
   while (index < LANE_COUNT && lanes->open[index] && lanes->open[index]->running == LANE_WIDTH)
-    index++;
-  if (index == LANE_COUNT)
+    index += LANE_SORTS;
+  if (index >= LANE_COUNT)
     return NULL;
   if (!lanes->open[index])
-    lanes->open[index] = open_lane(lanes, LANE_WIDTH);
+    open_lane(lanes, index);
   Lane *lane = lanes->open[index];
-  lane->poll_first = !easy->transfer->repeatable;
+  lane->poll_first = !transfer->repeatable;
   CURLMcode code = curl_multi_add_handle(lane->multi, easy->curl);
   lane->poll_first = false;
   if (code != CURLM_OK)

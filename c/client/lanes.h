@@ -1,10 +1,15 @@
 // libcurl's multi handles on a loop. For each transfer libcurl walks all the connections of its multi handle, so many
 // transfers are spread over several handles, the lanes, and the cost of one does not grow with their number.
+//
+// A TLS call that is not repeatable goes into a lane that runs one stream per connection. An HTTP/2 server that retires
+// a connection refuses the streams it has not begun, and libcurl does not tell that from a connection that died, so
+// those calls could not be sent again. Lanes of the two sorts alternate.
 #pragma once
 
 #include "client/easy.h"
 
-enum { LANE_WIDTH = 128, LANE_COUNT = 128 };
+enum { LANES_MAX_TRANSFERS = 16384, LANE_WIDTH = 128, LANE_SORTS = 2 };
+enum { LANE_COUNT = LANE_SORTS * LANES_MAX_TRANSFERS / LANE_WIDTH };
 
 typedef struct Lane Lane;
 
@@ -12,7 +17,7 @@ typedef struct Lanes Lanes;
 struct Lanes {
   Sockets *sockets;
   void (*on_driven)(Lanes *lanes, Lane *lane); // libcurl has worked on that lane, and has returned
-  Lane *open[LANE_COUNT];                      // the first is always there
+  Lane *open[LANE_COUNT];                      // the first of each sort is always there
 };
 
 void lanes_open(Lanes *lanes, Sockets *sockets, void (*on_driven)(Lanes *lanes, Lane *lane));

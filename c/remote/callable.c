@@ -138,7 +138,7 @@ bool callable_waits_on_itself(const Result *result) {
 }
 
 static Result *call_cached(Callable *callable, const JsonNode *input, Arena *scratch, Call *call, Pending *pending) {
-  Place place;
+  Place place = {0};
   Result *result = read_partition(&callable->cache, input, scratch, &place);
   if (result)
     return metered(callable, result, 0);

@@ -9,12 +9,6 @@ typedef struct Secrets {
   size_t count;
 } Secrets;
 
-static Slice keep(Arena *arena, Buffer *text) {
-  Slice copy = arena_copy(arena, buffer_slice(text));
-  buffer_free(text);
-  return copy;
-}
-
 static bool is_secret_header(const PlanRequest *request, size_t index) {
   Slice name = request->headers.items[index].name;
   return index >= request->fixed_headers && !slice_equal_folded(name, SLICE("Accept")) &&
@@ -35,8 +29,8 @@ static Secrets secrets_of(Fetch *fetch) {
   text_append_quoted(&quoted, fetch->secret);
   quoted.length--;
   secrets.items[secrets.count++] = fetch->secret;
-  secrets.items[secrets.count++] = keep(secrets.arena, &percent);
-  secrets.items[secrets.count++] = slice_skip(keep(secrets.arena, &quoted), 1);
+  secrets.items[secrets.count++] = arena_take(secrets.arena, &percent);
+  secrets.items[secrets.count++] = slice_skip(arena_take(secrets.arena, &quoted), 1);
   return secrets;
 }
 
@@ -45,7 +39,7 @@ static Slice mask(const Secrets *secrets, Slice text) {
     return text;
   Buffer masked = {0};
   mask_append(&masked, text, secrets->items, secrets->count);
-  return keep(secrets->arena, &masked);
+  return arena_take(secrets->arena, &masked);
 }
 
 // Masks inside the strings that are values, so that it stays JSON of the same shape.
@@ -71,7 +65,7 @@ static Slice mask_json(const Secrets *secrets, Slice json) {
   mask_node(secrets, root);
   Buffer masked = {0};
   json_write(&masked, root);
-  return keep(secrets->arena, &masked);
+  return arena_take(secrets->arena, &masked);
 }
 
 // A refusal of the gateway's own credential, or of its proxy's, is not the caller's to fix.

@@ -98,7 +98,7 @@ static Result *retry_or_fail(Fetch *fetch) {
   if (++fetch->attempts >= fetch->remote->attempts || !failure_is_passing(failure))
     return take_last_failure(fetch);
   Nanos at = loop_now(loop_of(fetch)) + nanos_max(backoff_delay(fetch), requested_delay(fetch, failure));
-  if (at >= nanos_min(fetch->deadline, fetch->caller_deadline))
+  if (at >= fetch->deadline)
     return take_last_failure(fetch);
   timer_set(&fetch->timer, loop_of(fetch), at, on_backoff_over);
   return NULL;

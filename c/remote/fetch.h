@@ -45,7 +45,7 @@ void fetch_build_request(Fetch *fetch, const PlanValues *values, Slice secret);
 Result *attempt_start(Fetch *fetch);
 
 // Takes over a failure of the fetch, and gives the one that its caller sees.
-Result *disclose_failure(Fetch *fetch, Result *failure);
+Result *disclose_failure(Fetch *fetch, Result *result);
 // Shows the request to the fetch's observer.
 void disclose_request(Fetch *fetch);
 

@@ -41,12 +41,6 @@ typedef struct Grant {
   Transfer transfer;
 } Grant;
 
-static Slice keep(Arena *arena, Buffer *text) {
-  Slice copy = arena_copy(arena, buffer_slice(text));
-  buffer_free(text);
-  return copy;
-}
-
 static void append_field(Buffer *form, const char *name, Slice value) {
   if (!value.data)
     return;
@@ -70,8 +64,8 @@ void oauth_declare(const CallServices *services, const OAuthSettings *settings) 
           cache_open_private(services->generation, SLICE("oauth2"), (CacheLimits){.max_bytes = TOKEN_CACHE_BYTES}),
       .name = arena_copy(arena, settings->name),
       .url = arena_copy(arena, settings->url),
-      .client_id = keep(arena, &id),
-      .form = keep(arena, &form),
+      .client_id = arena_take(arena, &id),
+      .form = arena_take(arena, &form),
       .secret = resource_named(arena_copy(arena, settings->resource)),
       .in_form = settings->in_form,
       .options = settings->options,
@@ -118,7 +112,7 @@ static Result *read_token(Grant *grant) {
                         SLICE_ARGS(grant->client->name), status, error_code(reply));
   Buffer json = {0};
   text_append_quoted(&json, arena_printf(&grant->arena, "Bearer %.*s", SLICE_ARGS(token)));
-  Result *result = result_of_json(keep(&grant->arena, &json));
+  Result *result = result_of_json(arena_take(&grant->arena, &json));
   result->valid_for = reuse_time(&grant->arena, JSON_GET(reply, "expires_in"));
   return result;
 }
@@ -168,8 +162,8 @@ static Slice basic_authorization(Arena *arena, const OAuthClient *client, Slice 
   buffer_printf(&pair, "%s:", client->client_id.data);
   text_append_percent(&pair, secret);
   buffer_append(&header, SLICE("Basic "));
-  text_append_base64(&header, keep(arena, &pair));
-  return keep(arena, &header);
+  text_append_base64(&header, arena_take(arena, &pair));
+  return arena_take(arena, &header);
 }
 
 static Grant *make_grant(OAuthClient *client, Slice secret) {
@@ -190,7 +184,7 @@ static Grant *make_grant(OAuthClient *client, Slice secret) {
       .method = "POST",
       .url = client->url,
       .headers = {grant->headers, count},
-      .body = keep(&grant->arena, &form),
+      .body = arena_take(&grant->arena, &form),
       .options = &client->options,
       .repeatable = true, // at worst a token goes unused
       .max_bytes = MAX_REPLY_BYTES,

@@ -9,7 +9,6 @@ local types = require "moongate.types"
 ---@field kind "remote"|"operation"
 ---@field name string
 ---@field transport "http"|"mcp"? of a remote
----@field declaration mg.CheckedDeclaration? of a remote
 ---@field description string?
 ---@field input mg.TypeInfo
 ---@field open_input boolean? an operation that takes any fields

@@ -34,7 +34,6 @@ local function open(name, checked, path, backend)
     explicit = checked.explicit,
     readOnly = checked.readOnly,
     idempotent = checked.repeatable,
-    declaration = checked,
     path = path,
   }, function(common)
     return core.remote.open(common, checked.client, {
