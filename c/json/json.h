@@ -13,6 +13,9 @@ const JsonNode *json_parse_padded(Arena *arena, Slice text, const char **problem
 // The same for text that the gateway wrote itself, to JSON_MAX_OUTPUT_DEPTH.
 const JsonNode *json_parse_output(Arena *arena, Slice text);
 
+// The problem, by address, of a text that nests deeper than JSON_MAX_DEPTH.
+extern const char JSON_PROBLEM_TOO_DEEP[];
+
 static inline bool json_is(const JsonNode *node, JsonKind kind) {
   return node && node->kind == kind;
 }

@@ -7,6 +7,7 @@
 #include "json/escape.h"
 #include "json/native.h"
 
+const char JSON_PROBLEM_TOO_DEEP[] = "it is nested more than 256 levels deep";
 static const char NO_COMMA[] = "a comma or a closing bracket is missing";
 static const char TRAILING[] = "more text follows the value";
 
@@ -172,7 +173,7 @@ static const char *walk_container(Walk walk, const uint32_t *end, size_t max_dep
   for (const char *at = take_token(&walk);;) {
     if (is_opening(*at)) {
       if (depth == max_depth)
-        return "it is nested more than 256 levels deep";
+        return JSON_PROBLEM_TOO_DEEP;
       container = open[depth++] = walk.node;
       add_node(&walk, *at == '{' ? JSON_KIND_OBJECT : JSON_KIND_ARRAY, NULL, 0);
       if (walk.text[*walk.token] == closing_of(container)) {
