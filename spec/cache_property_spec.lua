@@ -17,7 +17,8 @@ Model.__index = Model
 
 --- `entries` and `joinable` are by key; `flights` holds every running fetch, fenced or not.
 local function new_model(cache, listener)
-  return setmetatable({ cache = cache, listener = listener, entries = {}, joinable = {}, flights = {}, fetches = 0 }, Model)
+  local model = { cache = cache, listener = listener, entries = {}, joinable = {}, flights = {}, fetches = 0 }
+  return setmetatable(model, Model)
 end
 
 function Model:accept()

@@ -301,6 +301,26 @@ describe("Redis", function()
       assert.matches("user=app", redis:command("CLIENT", "LIST"))
     end)
 
+    it("do without Redis while its name is being looked up, and share one lookup", function()
+      local redis, folder = t.redis(), t.folder()
+      local stub, source = folder.path .. "/resolver.so", t.root .. "/spec/peers/stub_resolver.c"
+      assert.equal(0, t.run({ "cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", stub, source }).status)
+      local cache = start(('{ redis = "redis://slow.test:%d" }'):format(redis.port), {
+        env = {
+          LD_PRELOAD = stub,
+          ASAN_OPTIONS = "verify_asan_link_order=0",
+          LOOKUPS = folder.path .. "/lookups",
+          RELEASE = folder.path .. "/release",
+        },
+      })
+      upstream:on("/unresolved", reply "served")
+      assert.equal("served", cache:read "/item/t/u/unresolved")
+      cache.gateway:wait_log "not resolved in time"
+      assert.equal("slow.test\n", folder:read "lookups")
+      folder:write("release", "")
+      await_redis(cache)
+    end)
+
     it("say that a password is wrong without showing it, and pick up its replacement", function()
       local redis = t.redis { args = { "--requirepass", "right-secret" } }
       local options = rig.redis_options(redis, 'resource = "redis"')

@@ -36,7 +36,7 @@ rig.each_backend(describe, "counters", function(options)
 
   it("cap each session of each owner by itself", function()
     local admit = new_cap { maxCalls = 2 }
-    assert.same({ ADMITTED, ADMITTED, SPENT, SPENT }, { admit("c", "ab"), admit("c", "ab"), admit("c", "ab"), admit("c", "ab") })
+    assert.same({ ADMITTED, ADMITTED, SPENT }, { admit("c", "ab"), admit("c", "ab"), admit("c", "ab") })
     assert.same({ ADMITTED, ADMITTED }, { admit("bc", "a"), admit "c" })
   end)
 

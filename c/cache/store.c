@@ -211,10 +211,14 @@ static void enforce_limits(Store *store, const Entry *spared, Nanos now) {
 static size_t drop_partition(Store *store, Partition *partition, Nanos now) {
   size_t dropped = 0;
   partition->holders++;
-  while (!LIST_EMPTY(&partition->children))
-    dropped += drop_partition(store, LIST_FIRST(&partition->children), now);
-  while (!LIST_EMPTY(&partition->entries))
-    dropped += drop_entry(store, LIST_FIRST(&partition->entries), now);
+  for (Partition *child = LIST_FIRST(&partition->children), *next; child; child = next) {
+    next = LIST_NEXT(child, sibling);
+    dropped += drop_partition(store, child, now);
+  }
+  for (Entry *entry = LIST_FIRST(&partition->entries), *next; entry; entry = next) {
+    next = LIST_NEXT(entry, sibling);
+    dropped += drop_entry(store, entry, now);
+  }
   detach_partition(store, partition);
   release_partition(store, partition);
   return dropped;

@@ -23,7 +23,7 @@ local DEFAULT_PREFIX, DEFAULT_TIMEOUT, DEFAULT_PORT = "moongate", 0.5, 6379
 local function redis_address(url, path)
   local scheme, authority, database = shape.string(url, path):match "^(%a+)://([^/?#]*)/?(%d*)$"
   if url:lower():find "^rediss:" then
-    mistake.raise(path, "rediss:// needs TLS, which this build's hiredis lacks; use redis:// through a local TLS tunnel")
+    mistake.raise(path, "rediss:// needs TLS, which hiredis 0.14 lacks; use redis:// through a local TLS tunnel")
   elseif url:find "^[^@]*://[^@]*:.*@" then
     mistake.raise(path, 'must not hold a password; keep it in a resource, and name that with resource = "NAME"')
   end
