@@ -49,5 +49,5 @@ TransportOptions bind_get_transport_options(lua_State *L, int index, Arena *aren
 // Each part fills the table on top of the stack.
 typedef void BindPart(lua_State *L, Gateway *gateway);
 BindPart bind_json, bind_crypto, bind_mapping, bind_cache, bind_counter, bind_resources, bind_callable, bind_remote,
-    bind_operation, bind_mcp, bind_toolbridge, bind_jose, bind_failure, bind_runtime, bind_route, bind_forward,
-    bind_supervisor, bind_testing;
+    bind_operation, bind_mcp, bind_toolbridge, bind_jose, bind_reader, bind_failure, bind_runtime, bind_route,
+    bind_forward, bind_supervisor, bind_testing;

@@ -23,6 +23,7 @@ static const struct {
     {"mcp", bind_mcp},
     {"toolbridge", bind_toolbridge},
     {"jose", bind_jose},
+    {"reader", bind_reader},
     {"route", bind_route},
     {"forward", bind_forward},
     {"supervisor", bind_supervisor},

@@ -15,6 +15,8 @@ local shape = require "moongate.config.shape"
 ---@field code string? from mg.fail
 ---@field data any from the remote's `errors`, or from mg.fail
 ---@field guidance any from mg.fail
+---@field headers table<string, string>? for the error reply, such as Retry-After
+---@field passes boolean? the caller of a tool is shown this status or text
 
 ---@class mg.Reply
 
