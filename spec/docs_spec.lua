@@ -3,9 +3,8 @@ local path = require "pl.path"
 local utils = require "pl.utils"
 local t = require "spec.support"
 
-local pages = dir.getallfiles("docs", "*.md")
-table.insert(pages, "README.md")
-table.sort(pages)
+local manual = dir.getallfiles("docs", "*.md")
+table.sort(manual)
 
 --- A page with all but its blocks of one kind blanked, so that an error's line number is the page's own.
 local function blocks_of(text, kind)
@@ -21,14 +20,16 @@ local function blocks_of(text, kind)
 end
 
 describe("the manual", function()
-  for _, page in ipairs(pages) do
+  for _, page in ipairs { "README.md", unpack(manual) } do
     local text = assert(utils.readfile(page))
     local config = blocks_of(text, "lua")
 
     if config:find "%S" then
       it("has examples in " .. page .. " that load as one config", function()
         local result = t.moongate({ "check" }, { config = config })
-        assert.equal(0, result.status, result.stderr)
+        -- Secrets are the reader's to create, and `check` looks for them only once the config has loaded.
+        local complaints, missing = result.stderr:gsub('moongate: resource "[^"]+" is missing[^\n]*\n', "")
+        assert.same({ "", missing > 0 and 1 or 0 }, { complaints, result.status })
       end)
     end
 
@@ -41,7 +42,7 @@ describe("the manual", function()
 
   it("is listed, page by page, in the README", function()
     local readme = assert(utils.readfile "README.md")
-    for _, page in ipairs(dir.getfiles("docs", "*.md")) do
+    for _, page in ipairs(manual) do
       assert(readme:find("(" .. page .. ")", 1, true), page .. " is not listed")
     end
   end)
