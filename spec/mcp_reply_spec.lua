@@ -231,6 +231,22 @@ describe("an MCP reply", function()
     end)
   end
 
+  it("is a decode error if it is nested too deeply", function()
+    fails("decode", mcp.remote(serve(mcp.MODERN, mcp.result(("["):rep(300) .. ("]"):rep(300)))) {})
+  end)
+
+  it("counts an unfinished event against maxBufferedBytes, and gives the room back", function()
+    local endless = stream({ "data: " .. ("x"):rep(2 ^ 16) }, { times = 64, gap = 0.002, open = true })
+    local server = serve(mcp.MODERN, endless, { body = ONE .. (" "):rep(2 ^ 19) })
+    local gateway = t.gateway(([[
+      mg.server { maxBufferedBytes = 2 ^ 20, maxBodyBytes = 1000 }
+      local tool = mg.remote("tool", { client = { transport = "mcp", mcp = { url = %q, tool = "probe" } } })
+      mg.route("GET /", { call = tool })
+    ]]):format(server.url), { errors = { "maxBufferedBytes" } })
+    assert.equal(503, gateway:get("/").status)
+    assert.equal(200, gateway:get("/").status)
+  end)
+
   it("is a status error if HTTP refuses it, and counts as sent unless the refusal was outright", function()
     local remote = mcp.remote(serve(mcp.MODERN, { status = 403, body = "private" }, mcp.error(500, -32603)))
     local refused, failed = fails("status", remote {}), fails("status", remote {})

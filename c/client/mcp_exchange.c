@@ -121,29 +121,33 @@ static bool take_messages(McpExchange *exchange, const JsonNode *document, const
   return true;
 }
 
-// Reads a JSON body or one event. Returns what is wrong with it, or NULL.
-static const char *read_document(McpExchange *exchange, Slice text) {
+// Reads a JSON body or one event, and delivers the response if it is there. Returns NULL or a failure.
+static Result *read_document(McpExchange *exchange, Slice text) {
   ARENA_ON_STACK(scratch, PARSE_SCRATCH_BYTES);
-  const char *problem;
+  const char *problem = NULL;
   const JsonNode *document = json_parse_padded(&scratch, text, &problem);
   const JsonNode *response = NULL;
-  problem = !document                                      ? "is not valid JSON"
-            : take_messages(exchange, document, &response) ? NULL
-                                                           : "is not JSON-RPC 2.0";
-  if (!problem && response) {
+  Result *failure = NULL;
+  if (!document) {
+    // A reply that is only too deep for the gateway breaks no rule of the protocol.
+    failure = RESULT_FAIL(problem == JSON_PROBLEM_TOO_DEEP ? FAILURE_DECODE : FAILURE_PROTOCOL,
+                          "the MCP server's reply to %.*s cannot be read as JSON: %s",
+                          SLICE_ARGS(exchange->request.method), problem);
+  } else if (!take_messages(exchange, document, &response)) {
+    failure = fault(exchange, "is not JSON-RPC 2.0");
+  } else if (response) {
     McpReply reply = {0};
     mcp_message_read_response(response, &exchange->request, exchange->headers, &reply);
     deliver(exchange, reply);
   }
   arena_free(&scratch);
-  return problem;
+  return failure;
 }
 
 static void read_body(McpExchange *exchange) {
-  const Buffer *body = &exchange->transfer.reply_body;
-  const char *problem = body->length > 0 ? read_document(exchange, buffer_slice(body)) : "is empty";
+  Result *failure = read_document(exchange, buffer_slice(&exchange->transfer.reply_body));
   if (exchange->waiter)
-    deliver(exchange, (McpReply){.failure = fault(exchange, problem ? problem : "holds no response with its id")});
+    deliver(exchange, (McpReply){.failure = failure ? failure : fault(exchange, "holds no response with its id")});
 }
 
 // MCP sends some of its errors with status 400 or 404. Any other refusal is a matter of HTTP.
@@ -173,6 +177,10 @@ static void on_linger_abort(GenerationWork *work) {
 
 static void linger(McpExchange *exchange) {
   McpEndpoint *endpoint = exchange->endpoint;
+  if (endpoint->unattended >= MAX_LINGERING) {
+    destroy(exchange);
+    return;
+  }
   exchange->lingering = true;
   endpoint->unattended++;
   generation_pin(endpoint->generation, &exchange->work, on_linger_abort);
@@ -196,21 +204,18 @@ static void on_data(Transfer *transfer, Slice bytes) {
     return;
   exchange->streamed += bytes.length;
   sse_feed(&exchange->stream, bytes);
-  const char *problem = NULL;
-  for (Slice event; exchange->waiter && !problem && sse_next(&exchange->stream, &event);)
-    problem = read_document(exchange, event);
+  Result *failure = NULL;
+  for (Slice event; exchange->waiter && !failure && sse_next(&exchange->stream, &event);)
+    failure = read_document(exchange, event);
+  if (exchange->waiter && !failure && !account_for_stream(exchange))
+    failure = RESULT_FAIL(FAILURE_UNAVAILABLE, "the bodies in flight have reached maxBufferedBytes");
 
-  if (problem) {
-    give_up(exchange, fault(exchange, problem), false);
-  } else if (exchange->waiter) {
-    if (account_for_stream(exchange))
-      return;
-    give_up(exchange, RESULT_FAIL(FAILURE_UNAVAILABLE, "the bodies in flight have reached maxBufferedBytes"), false);
-  } else if (exchange->endpoint->unattended < MAX_LINGERING) {
+  if (failure) {
+    give_up(exchange, failure, false);
+    destroy(exchange);
+  } else if (!exchange->waiter) {
     linger(exchange);
-    return;
   }
-  destroy(exchange);
 }
 
 static void on_head(Transfer *transfer) {

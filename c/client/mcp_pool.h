@@ -1,8 +1,7 @@
 // The sessions with one server, shared by all workers and kept across reloads. It does no I/O.
 //
 // A caller holds a slot, which stands for one set of headers, and which a handshake fills with a session. A session
-// that leaves the pool stays usable by those who hold its slot. After the last of them it waits in a queue to be
-// closed.
+// that leaves the pool stays usable by those who hold its slot. After them, it waits in a queue to be closed.
 #pragma once
 
 #include "base/generation.h"

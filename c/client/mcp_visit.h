@@ -1,5 +1,4 @@
-// What calling a tool and listing tools have in common: getting a session, and a new one if the server has forgotten
-// it.
+// What calling a tool and listing tools have in common: getting a session, and a new one if the server forgets it.
 #pragma once
 
 #include "client/mcp_exchange.h"
