@@ -102,8 +102,8 @@ static void send_reply(Exchange *exchange, int status, Slice content_type, Slice
   exchange->sink->reply(exchange, status, buffer_slice(exchange->reply_headers), body);
 }
 
-static bool has_challenge(Slice lines) {
-  while (lines.data) {
+static bool has_challenge(const Buffer *headers) {
+  for (Slice lines = {headers->data, headers->length}; lines.data;) {
     Slice line = slice_cut(&lines, '\n');
     if (slice_equal_folded(slice_cut(&line, ':'), SLICE("WWW-Authenticate")))
       return true;
@@ -119,7 +119,7 @@ void exchange_fail(Exchange *exchange, Result *failure) {
   Buffer body = {0};
   problem_write(&body, cause, slice_of(exchange->trace.request_id));
   buffer_append(exchange->reply_headers, cause->headers);
-  if (status == 401 && !has_challenge(buffer_slice(exchange->reply_headers)))
+  if (status == 401 && !has_challenge(exchange->reply_headers))
     writer_append_header(exchange->reply_headers, SLICE("WWW-Authenticate"), SLICE("Bearer"));
   send_reply(exchange, status, SLICE("application/problem+json"), buffer_slice(&body), cause->kind);
   buffer_free(&body);
