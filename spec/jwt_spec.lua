@@ -2,6 +2,7 @@ local cjson = require "cjson"
 local mime = require "mime"
 local start_issuer = require "spec.support.issuer"
 local t = require "spec.support"
+local testing = require "moongate.testing"
 
 local PRELUDE = [[
   mg.resources { dir = "." }
@@ -263,6 +264,48 @@ describe("mg.auth.jwt", function()
       start(('guard("/me", { jwks = "%s/keys" })'):format(upstream.url))
       assert_refused(issuer:token(nil, { secret = secret, header = { alg = "HS256" } }), "known key")
       assert_refused(issuer:token(nil, { key = pair.private, header = { alg = "ES256" } }), "known key")
+    end)
+  end)
+
+  describe("as time passes", function()
+    local URL = "https://id.example/jwks"
+    local rig, token
+
+    local function status()
+      return rig:request("GET /me", { headers = bearer(token) }).status
+    end
+
+    before_each(function()
+      local config = [[
+        local mg = require "moongate"
+        local user = mg.auth.jwt { jwks = %q, issuer = %q, audience = "api" }
+        mg.route("GET /me", { auth = user, handler = function() end })
+      ]]
+      issuer:control("state", { down = false })
+      token = issuer:token { exp = os.time() + 86400 }
+      rig = testing.load(t.folder({ ["gateway.lua"] = config:format(URL, issuer.url) }).path .. "/gateway.lua")
+      rig:stub(URL, { body = t.request(issuer.url, "GET /jwks").body })
+      assert.equal(204, status())
+    end)
+
+    it("notices within five minutes that a key has been withdrawn", function()
+      rig:stub(URL, { body = '{"keys":[]}' })
+      rig:advance "299s"
+      assert.equal(204, status())
+      rig:advance "2s"
+      assert.equal(401, status())
+    end)
+
+    it("outlasts the issuer by an hour, and seldom makes a caller wait for it", function()
+      rig:stub(URL, { fail = "transport" })
+      rig:advance "301s"
+      for _ = 1, 20 do
+        assert.equal(204, status())
+        rig:advance "1s"
+      end
+      assert.equal(2, #rig:calls(URL))
+      rig:advance "1h"
+      assert.equal(503, status())
     end)
   end)
 

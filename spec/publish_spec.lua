@@ -43,6 +43,43 @@ describe("mg.publish", function()
     assert.same({ 1 }, gateway:get("/asked").json)
   end)
 
+  it("stops answering a batch once its reply is large", function()
+    local gateway = t.gateway [[
+      local wordy = mg.operation("wordy", { description = ("x"):rep(9 * 1024 * 1024), run = print })
+      mg.publish { mcp = "/mcp", auth = false, tools = { wordy } }
+    ]]
+    local responses = gateway:post("/mcp", { LIST, LIST, LIST }).json
+    assert.same({ "wordy", -32600 }, { responses[2].result.tools[1].name, responses[3].error.code })
+  end)
+
+  it("never gives structured content that is not an object, which older clients refuse", function()
+    local gateway = t.gateway(
+      [[
+      local list = mg.operation("list", { run = function() return { 1 } end })
+      mg.publish { mcp = "/mcp", auth = false, tools = { list } }
+    ]],
+      { errors = { '"kind":"mapping"' } }
+    )
+    local reply = gateway:post("/mcp", { jsonrpc = "2.0", id = 1, method = "tools/call", params = { name = "list" } })
+    assert.is_nil(reply.body:find '"structuredContent":[^{]')
+    assert.equal("text", reply.json.result.content[1].type)
+  end)
+
+  it("keeps its cap and its limit in `store`, for every gateway that shares it", function()
+    local config = ([[
+      mg.cache("fleet", { redis = %q })
+      mg.publish {
+        toolbridge = "/", auth = false, store = "fleet", maxCallsPerSession = 1, limit = { rate = 2, per = "1h" },
+        tools = { mg.operation("nothing", { run = function() end }) },
+      }
+    ]]):format(t.redis().url)
+    local first, second = t.gateway(config), t.gateway(config)
+    local call = { tool = "nothing", session = { session_id = "s" } }
+    assert.equal("ok", first:post("/call", call).json.status)
+    assert.equal("tool_call_limit_exceeded", second:post("/call", call).json.error_code)
+    assert.equal("limit", first:post("/call", call).json.error_code)
+  end)
+
   it("serves an empty list of tools as a list", function()
     local gateway = t.gateway 'mg.publish { mcp = "/mcp", toolbridge = "/", auth = false, tools = {} }'
     assert.matches('"tools":[]', gateway:post("/mcp", LIST).body, 1, true)

@@ -2,8 +2,6 @@
 #include "lua/bind.h"
 #include "lua/request.h"
 
-BindPart bind_reader;
-
 typedef enum Form { AS_STRING, AS_JSON, AS_KIND } Form;
 
 typedef struct Member {

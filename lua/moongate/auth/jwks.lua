@@ -16,9 +16,12 @@ local KEEP = "5m"
 local REFETCH_INTERVAL = "5s"
 local RECHECK_SECONDS = 0.1
 local RETRY_SECONDS = 2
+-- While its keys still serve, a worker lets only one request in so long wait for an issuer that may be hanging.
+local RENEW_SECONDS = 30
 -- How long the last keys outlast an issuer that cannot be reached.
 local OUTAGE_SECONDS = 3600
 local MAX_BYTES = 1024 * 1024
+local NEVER = -math.huge
 
 ---@class mg.Jwks
 ---@field allowed? table<string, boolean>
@@ -29,6 +32,7 @@ local MAX_BYTES = 1024 * 1024
 ---@field confirmed_at number
 ---@field failed_at number
 ---@field checked_at number
+---@field renewed_at number
 local Jwks = {}
 Jwks.__index = Jwks
 
@@ -48,11 +52,15 @@ function jwks.open(options, allowed, path)
     response = { mappings = { { path = "/keys", output = "keys" } } },
     cache = { name = "jwks", ttl = REFETCH_INTERVAL, partition = { "reason" } },
   }, path, store)
-  local never = -math.huge
-  return setmetatable(
-    { allowed = allowed, store = store, fetch = fetch, confirmed_at = never, failed_at = never, checked_at = never },
-    Jwks
-  )
+  return setmetatable({
+    allowed = allowed,
+    store = store,
+    fetch = fetch,
+    confirmed_at = NEVER,
+    failed_at = NEVER,
+    checked_at = NEVER,
+    renewed_at = NEVER,
+  }, Jwks)
 end
 
 ---@param text string
@@ -92,7 +100,8 @@ function Jwks:current(now)
   local text = self.store:get "keys"
   if text then
     self:adopt(text)
-  else
+  elseif not usable or math.abs(now - self.renewed_at) >= RENEW_SECONDS then
+    self.renewed_at = now
     self:download "expired"
   end
   if now - self.confirmed_at < OUTAGE_SECONDS then

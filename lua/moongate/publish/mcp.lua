@@ -10,12 +10,14 @@ local wire = require "moongate.publish.wire"
 
 local mcp = {}
 
-local string_at, encode = wire.string_at, json.encode
+local encode = json.encode
 
 local STATELESS, NEWEST_HANDSHAKE, BATCHING = "2026-07-28", "2025-11-25", "2025-03-26"
 local HANDSHAKE_REVISIONS = { [NEWEST_HANDSHAKE] = true, ["2025-06-18"] = true, [BATCHING] = true }
+local NO_BATCHES = "only protocol version " .. BATCHING .. " has batches"
 local REVISIONS = { STATELESS, NEWEST_HANDSHAKE, "2025-06-18", BATCHING }
-local MAX_BATCH = 100
+-- Together they keep a small request from asking for a huge reply.
+local MAX_BATCH, MAX_BATCH_REPLY_BYTES = 100, 16 * 1024 * 1024
 
 local PARSE_ERROR, INVALID_REQUEST, UNKNOWN_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
 local HEADER_MISMATCH, UNSUPPORTED_REVISION = -32020, -32022
@@ -27,24 +29,51 @@ local FRESHNESS = '"ttlMs":0,"cacheScope":"private"'
 local STATELESS_META = '{"io.modelcontextprotocol/serverInfo":' .. SERVER_INFO .. "}"
 local STATELESS_ENDING = ',"resultType":"complete","_meta":' .. STATELESS_META .. "}}"
 
---- Where the parts of the message at `root` are.
----@param root string a JSON Pointer
----@return table<string, string>
-local function pointers(root)
-  local meta = root .. "/params/_meta/io.modelcontextprotocol~1"
+local META = "/params/_meta/io.modelcontextprotocol~1"
+local read_envelope = core.reader.new(
+  "string", "/jsonrpc",
+  "json", "/id",
+  "string", "/method",
+  "string", "/params/name",
+  "string", META .. "protocolVersion",
+  "kind", META .. "clientCapabilities"
+)
+-- What only the rarer paths look at.
+local kind_of_message = core.reader.new("kind", "")
+local kinds_of_response = core.reader.new("kind", "/method", "kind", "/result", "kind", "/error")
+local kind_of_cursor = core.reader.new("kind", "/params/cursor")
+local kind_of_arguments = core.reader.new("kind", "/params/arguments")
+local read_offer = core.reader.new("string", "/params/protocolVersion")
+
+---@class mg.McpMessage
+---@field index? integer its place in a batch, from 0
+---@field is_json_rpc boolean
+---@field id? string as JSON
+---@field method? string
+---@field name? string of a tool
+---@field header? string MCP-Protocol-Version
+---@field revision? string the one in `_meta`
+---@field has_capabilities boolean
+---@field stateless boolean
+
+---@param req mg.Request
+---@param index integer?
+---@return mg.McpMessage
+local function read_message(req, index)
+  local header = req:header "mcp-protocol-version"
+  local jsonrpc, id, method, name, revision, capabilities = read_envelope(req, index)
   return {
-    root = root,
-    jsonrpc = root .. "/jsonrpc",
-    id = root .. "/id",
-    method = root .. "/method",
-    name = root .. "/params/name",
-    arguments = root .. "/params/arguments",
-    revision = meta .. "protocolVersion",
-    capabilities = meta .. "clientCapabilities",
+    index = index,
+    is_json_rpc = jsonrpc == "2.0",
+    id = id,
+    method = method,
+    name = name,
+    header = header,
+    revision = revision,
+    has_capabilities = capabilities == "object",
+    stateless = revision ~= nil or header == STATELESS,
   }
 end
-
-local SINGLE = pointers ""
 
 ---@class mg.McpFault
 ---@field status integer
@@ -52,12 +81,12 @@ local SINGLE = pointers ""
 
 ---@param status integer
 ---@param code integer
----@param message string
+---@param text string
 ---@param data table?
 ---@return nil
 ---@return mg.McpFault
-local function fault(status, code, message, data)
-  return nil, { status = status, error = { code = code, message = message, data = data } }
+local function fault(status, code, text, data)
+  return nil, { status = status, error = { code = code, message = text, data = data } }
 end
 
 ---@param requested string
@@ -84,14 +113,14 @@ end
 ---@field count mg.Check
 
 --- Gives the members of its result as JSON text.
----@alias mg.McpMethod fun(server: mg.McpServer, req: mg.Request, at: table, stateless: boolean): string?, mg.McpFault?
+---@alias mg.McpMethod fun(server: mg.McpServer, req: mg.Request, message: mg.McpMessage): string?, mg.McpFault?
 
 ---@type mg.McpMethod
-local function list_tools(server, req, at, stateless)
-  if not wire.is_absent(req:raw(at.root .. "/params/cursor")) then
+local function list_tools(server, req, message)
+  if (kind_of_cursor(req, message.index) or "null") ~= "null" then
     return fault(200, INVALID_PARAMS, "this cursor is unknown; every tool is on the first page")
   end
-  return '"tools":' .. server.listing(req.auth) .. (stateless and "," .. FRESHNESS or "")
+  return '"tools":' .. server.listing(req.auth) .. (message.stateless and "," .. FRESHNESS or "")
 end
 
 ---@param req mg.Request
@@ -111,8 +140,8 @@ local function header_names(req, name)
 end
 
 ---@type mg.McpMethod
-local function call_tool(server, req, at, stateless)
-  local name = string_at(req, at.name)
+local function call_tool(server, req, message)
+  local name, index, stateless = message.name, message.index, message.stateless
   if not name then
     return fault(200, INVALID_PARAMS, "params.name must be the name of a tool")
   elseif stateless and not header_names(req, name) then
@@ -122,7 +151,7 @@ local function call_tool(server, req, at, stateless)
   if not tool then
     return fault(200, INVALID_PARAMS, "unknown tool: " .. name)
   end
-  if at ~= SINGLE and at.root ~= "/0" then
+  if index and index > 0 then
     -- The guard counted the request once, and a batch must not multiply what the limit admits.
     local _, err = server.count(req)
     if err then
@@ -134,13 +163,12 @@ local function call_tool(server, req, at, stateless)
     core.route.stop_on_leave(req)
   end
 
-  local output, err = tool.binding:invoke(req, at.arguments)
+  local output, err = tool.binding:invoke(req, index and "/" .. index .. "/params/arguments" or "/params/arguments")
   if output then
-    local content = '"content":[{"type":"text","text":' .. encode(output) .. "}]"
-    return (stateless or wire.is_object(output)) and content .. ',"structuredContent":' .. output or content
+    return '"content":[{"type":"text","text":' .. encode(output) .. '}],"structuredContent":' .. output
   end
-  local arguments = req:raw(at.arguments)
-  if not wire.is_absent(arguments) and not wire.is_object(arguments) then
+  local arguments = kind_of_arguments(req, index)
+  if arguments and arguments ~= "null" and arguments ~= "object" then
     return fault(200, INVALID_PARAMS, "params.arguments must be an object")
   end
   return failed_call(req, err --[[@as mg.Error]])
@@ -153,11 +181,11 @@ local HANDSHAKE_METHODS = {
   ping = function()
     return ""
   end,
-  initialize = function(_, req, at)
-    if at ~= SINGLE then
+  initialize = function(_, req, message)
+    if message.index then
       return fault(400, INVALID_REQUEST, "initialize cannot be part of a batch")
     end
-    local offered = string_at(req, "/params/protocolVersion")
+    local offered = read_offer(req)
     if not offered then
       return fault(200, INVALID_PARAMS, "params.protocolVersion must be a string")
     end
@@ -176,16 +204,17 @@ local STATELESS_METHODS = {
 }
 
 ---@param req mg.Request
----@param method string
----@param header string? MCP-Protocol-Version
----@param revision string? the one in `_meta`
+---@param message mg.McpMessage
 ---@return mg.McpMethod?
 ---@return mg.McpFault?
-local function find_stateless(req, method, header, revision)
-  if not revision or not wire.is_object(req:raw(SINGLE.capabilities)) then
-    local message = "params._meta must have io.modelcontextprotocol/protocolVersion and /clientCapabilities"
-    return fault(400, INVALID_PARAMS, message)
-  elseif header ~= revision then
+local function find_stateless(req, message)
+  local method, revision = message.method, message.revision
+  if message.index then
+    return fault(400, INVALID_REQUEST, NO_BATCHES)
+  elseif not (revision and message.has_capabilities) then
+    local wanted = "params._meta must have io.modelcontextprotocol/protocolVersion and /clientCapabilities"
+    return fault(400, INVALID_PARAMS, wanted)
+  elseif message.header ~= revision then
     return fault(400, HEADER_MISMATCH, "the MCP-Protocol-Version header must equal the version in params._meta")
   elseif revision ~= STATELESS then
     return unsupported(revision, { STATELESS })
@@ -197,39 +226,38 @@ local function find_stateless(req, method, header, revision)
   return STATELESS_METHODS[method]
 end
 
----@param method string
----@param header string? MCP-Protocol-Version
+---@param _ mg.Request
+---@param message mg.McpMessage
 ---@return mg.McpMethod?
 ---@return mg.McpFault?
-local function find_handshake(method, header)
-  if header and not HANDSHAKE_REVISIONS[header] then
-    return unsupported(header, REVISIONS)
-  elseif not HANDSHAKE_METHODS[method] then
+local function find_handshake(_, message)
+  if message.header and not HANDSHAKE_REVISIONS[message.header] then
+    return unsupported(message.header, REVISIONS)
+  elseif not HANDSHAKE_METHODS[message.method] then
     -- Not 404, which would tell these clients that their session is lost.
-    return fault(200, UNKNOWN_METHOD, "unknown method: " .. method)
+    return fault(200, UNKNOWN_METHOD, "unknown method: " .. message.method)
   end
-  return HANDSHAKE_METHODS[method]
+  return HANDSHAKE_METHODS[message.method]
 end
 
----@param id string as JSON
+---@param id string? as JSON
 ---@return boolean
 local function is_id(id)
-  return id:sub(1, 1) == '"' or (tonumber(id) or 0.5) % 1 == 0
+  return id ~= nil and (id:sub(1, 1) == '"' or (tonumber(id) or 0.5) % 1 == 0)
 end
 
---- A message that needs no response, or is none at all.
+--- Answers anything but a well-formed request.
 ---@param req mg.Request
----@param at table
----@param header string?
+---@param message mg.McpMessage
 ---@return integer status
 ---@return string? response
-local function acknowledge(req, at, header)
-  local id = req:raw(at.id)
-  local is_notification = not id and string_at(req, at.method)
-  local is_response = not req:raw(at.method) and (req:raw(at.root .. "/result") or req:raw(at.root .. "/error"))
-  if string_at(req, at.jsonrpc) ~= "2.0" or not (is_notification or is_response) then
-    local message = 'a request needs "jsonrpc":"2.0", a method, and an id that is a string or an integer'
-    return refuse(id and is_id(id) and id or nil, fault(400, INVALID_REQUEST, message))
+local function acknowledge(req, message)
+  local id, header = message.id, message.header
+  local method, result, failure = kinds_of_response(req, message.index)
+  local is_notification, is_response = message.method and not id, not method and (result or failure)
+  if not (message.is_json_rpc and (is_notification or is_response)) then
+    local wanted = 'a request needs "jsonrpc":"2.0", a method, and an id that is a string or an integer'
+    return refuse(is_id(id) and id or nil, fault(400, INVALID_REQUEST, wanted))
   elseif header and header ~= STATELESS and not HANDSHAKE_REVISIONS[header] then
     return refuse(nil, unsupported(header, REVISIONS))
   end
@@ -238,32 +266,23 @@ end
 
 ---@param server mg.McpServer
 ---@param req mg.Request
----@param at table
----@param header string? MCP-Protocol-Version
+---@param message mg.McpMessage
 ---@return integer status
 ---@return string? response
-local function answer(server, req, at, header)
-  local id, method = req:raw(at.id), string_at(req, at.method)
-  if not (id and method and is_id(id) and string_at(req, at.jsonrpc) == "2.0") then
-    return acknowledge(req, at, header)
+local function answer(server, req, message)
+  if not (message.is_json_rpc and message.method and is_id(message.id)) then
+    return acknowledge(req, message)
   end
-  local revision = string_at(req, at.revision)
-  local stateless = revision ~= nil or header == STATELESS
-  local serve, members, problem
-  if stateless and at ~= SINGLE then
-    serve, problem = fault(400, INVALID_REQUEST, "only protocol version " .. BATCHING .. " has batches")
-  elseif stateless then
-    serve, problem = find_stateless(req, method, header, revision)
-  else
-    serve, problem = find_handshake(method, header)
-  end
+  local serve, problem = (message.stateless and find_stateless or find_handshake)(req, message)
+  local members
   if serve then
-    members, problem = serve(server, req, at, stateless)
+    members, problem = serve(server, req, message)
   end
   if problem then
-    return refuse(id, nil, problem)
+    return refuse(message.id, nil, problem)
   end
-  return 200, '{"jsonrpc":"2.0","id":' .. id .. ',"result":{' .. members .. (stateless and STATELESS_ENDING or "}}")
+  local ending = message.stateless and STATELESS_ENDING or "}}"
+  return 200, '{"jsonrpc":"2.0","id":' .. message.id .. ',"result":{' .. members .. ending
 end
 
 ---@param server mg.McpServer
@@ -273,14 +292,20 @@ end
 ---@return string? responses
 local function answer_batch(server, req, header)
   if header and header ~= BATCHING then
-    return refuse(nil, fault(400, INVALID_REQUEST, "only protocol version " .. BATCHING .. " has batches"))
-  elseif req:raw("/" .. MAX_BATCH) then
+    return refuse(nil, fault(400, INVALID_REQUEST, NO_BATCHES))
+  elseif kind_of_message(req, MAX_BATCH) then
     return refuse(nil, fault(400, INVALID_REQUEST, "a batch may have at most " .. MAX_BATCH .. " messages"))
   end
-  local responses, index = {}, 0
-  while req:raw("/" .. index) do
-    local _, response = answer(server, req, pointers("/" .. index), header)
-    responses[#responses + 1], index = response, index + 1
+  local responses, index, bytes = {}, 0, 0
+  while kind_of_message(req, index) do
+    local message = read_message(req, index)
+    local _, response
+    if bytes > MAX_BATCH_REPLY_BYTES and message.method and is_id(message.id) then
+      _, response = refuse(message.id, fault(200, INVALID_REQUEST, "the batch's reply is full; send this one again"))
+    else
+      _, response = answer(server, req, message)
+    end
+    responses[#responses + 1], index, bytes = response, index + 1, bytes + #(response or "")
   end
   if #responses == 0 then
     return 202
@@ -293,16 +318,13 @@ end
 ---@return integer status
 ---@return string? body
 local function answer_body(server, req)
-  local header = req:header "mcp-protocol-version"
-  if not req:raw(SINGLE.jsonrpc) then
-    local body = req:raw ""
-    if not body then
-      return refuse(nil, fault(400, PARSE_ERROR, "the body is not JSON"))
-    elseif body:find "^%[%s*[^%s%]]" then
-      return answer_batch(server, req, header)
-    end
+  local message = read_message(req)
+  if not message.is_json_rpc and not kind_of_message(req) then
+    return refuse(nil, fault(400, PARSE_ERROR, "the body is not JSON"))
+  elseif not message.is_json_rpc and kind_of_message(req, 0) then
+    return answer_batch(server, req, message.header)
   end
-  return answer(server, req, SINGLE, header)
+  return answer(server, req, message)
 end
 
 ---@param tool mg.Tool

@@ -14,6 +14,8 @@ local toolbridge = {}
 local VERSION = constants.wireVersion
 local ADMITTED, SPENT = 0, 1
 
+local read_call = core.reader.new("string", "/tool", "string", "/session/session_id", "string", "/version")
+
 ---@param code string
 ---@param message string
 ---@param retryable boolean?
@@ -122,10 +124,10 @@ function toolbridge.call_handler(publication, options)
     if not passed then
       return refuse_access(req, refusal --[[@as mg.Error]])
     end
-    local name, session = wire.string_at(req, "/tool"), wire.string_at(req, "/session/session_id")
+    local name, session, version = read_call(req)
     if not name then
       return reply.respond(400, MALFORMED)
-    elseif wire.string_at(req, "/version") ~= VERSION and req:raw "/version" then
+    elseif version and version ~= VERSION then
       return reply.respond(400, OTHER_VERSION)
     elseif not (session and session:find "%S") then
       return reply.respond(400, SESSION_MISSING)

@@ -1,4 +1,4 @@
--- What the MCP and toolbridge servers share. They read single members of a request as JSON text and splice text into
+-- What the MCP and toolbridge servers share. They read single members of a request and splice JSON text into
 -- their replies, so arguments and outputs never enter Lua and ids come back byte for byte.
 local core = require "moongate.core"
 local json = require "moongate.json"
@@ -6,31 +6,6 @@ local reply = require "moongate.reply"
 local runtime = require "moongate.runtime"
 
 local wire = {}
-
-local QUOTE, BRACE = ('"{'):byte(1, 2)
-
---- The string at a JSON Pointer in the request's body; nil for any other value.
----@param req mg.Request
----@param pointer string
----@return string?
-function wire.string_at(req, pointer)
-  local text = req:raw(pointer)
-  if text and text:byte() == QUOTE then
-    return text:find("\\", 1, true) and json.decode(text) or text:sub(2, -2)
-  end
-end
-
----@param text string? JSON
----@return boolean
-function wire.is_object(text)
-  return text ~= nil and text:byte() == BRACE
-end
-
----@param text string? JSON
----@return boolean
-function wire.is_absent(text)
-  return text == nil or text == "null"
-end
 
 --- Logs a failure's cause, and gives what an HTTP caller would be told of it.
 ---@param req mg.Request
@@ -44,7 +19,7 @@ function wire.report(req, err)
   if problem.status >= 500 or problem.detail ~= err.message then
     runtime.log(problem.status >= 500 and "error" or "warn", err.message, { kind = err.kind })
   end
-  return problem, text, err.kind == "tool" and err.passes and err.message or nil
+  return problem, text, err.kind == "tool" and err.passes and json.encode(err.message) and err.message or nil
 end
 
 local JSON_HEADERS = { ["Content-Type"] = "application/json" }
