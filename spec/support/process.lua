@@ -95,8 +95,9 @@ end
 --- Asks the process to end, and kills it if it does not.
 ---@return integer status
 function Process:terminate()
-  self:signal "TERM"
+  -- In this order: a late SIGCONT would discard the stop that LeakSanitizer waits for at exit, and hang the process.
   self:signal "CONT"
+  self:signal "TERM"
   return pcall(self.wait, self) and self.status or self:kill()
 end
 
