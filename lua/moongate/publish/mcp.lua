@@ -83,14 +83,14 @@ end
 ---@param code integer
 ---@param text string
 ---@param data table?
----@return nil
 ---@return mg.McpFault
 local function fault(status, code, text, data)
-  return nil, { status = status, error = { code = code, message = text, data = data } }
+  return { status = status, error = { code = code, message = text, data = data } }
 end
 
 ---@param requested string
 ---@param supported string[]
+---@return mg.McpFault
 local function unsupported(requested, supported)
   -- A header need not be UTF-8, and JSON must be.
   local data = { requested = encode(requested) and requested or "", supported = supported }
@@ -98,11 +98,10 @@ local function unsupported(requested, supported)
 end
 
 ---@param id string? as JSON
----@param _ nil
 ---@param problem mg.McpFault
 ---@return integer status
 ---@return string response
-local function refuse(id, _, problem)
+local function refuse(id, problem)
   local error_text = core.json.encode_sorted(problem.error)
   return problem.status, '{"jsonrpc":"2.0","id":' .. (id or "null") .. ',"error":' .. error_text .. "}"
 end
@@ -118,7 +117,7 @@ end
 ---@type mg.McpMethod
 local function list_tools(server, req, message)
   if (kind_of_cursor(req, message.index) or "null") ~= "null" then
-    return fault(200, INVALID_PARAMS, "this cursor is unknown; every tool is on the first page")
+    return nil, fault(200, INVALID_PARAMS, "this cursor is unknown; every tool is on the first page")
   end
   return '"tools":' .. server.listing(req.auth) .. (message.stateless and "," .. FRESHNESS or "")
 end
@@ -143,13 +142,13 @@ end
 local function call_tool(server, req, message)
   local name, index, stateless = message.name, message.index, message.stateless
   if not name then
-    return fault(200, INVALID_PARAMS, "params.name must be the name of a tool")
+    return nil, fault(200, INVALID_PARAMS, "params.name must be the name of a tool")
   elseif stateless and not header_names(req, name) then
-    return fault(400, HEADER_MISMATCH, "the Mcp-Name header must equal params.name")
+    return nil, fault(400, HEADER_MISMATCH, "the Mcp-Name header must equal params.name")
   end
   local tool = server.catalog:find(name, req.auth)
   if not tool then
-    return fault(200, INVALID_PARAMS, "unknown tool: " .. name)
+    return nil, fault(200, INVALID_PARAMS, "unknown tool: " .. name)
   end
   if index and index > 0 then
     -- The guard counted the request once, and a batch must not multiply what the limit admits.
@@ -169,7 +168,7 @@ local function call_tool(server, req, message)
   end
   local arguments = kind_of_arguments(req, index)
   if arguments and arguments ~= "null" and arguments ~= "object" then
-    return fault(200, INVALID_PARAMS, "params.arguments must be an object")
+    return nil, fault(200, INVALID_PARAMS, "params.arguments must be an object")
   end
   return failed_call(req, err --[[@as mg.Error]])
 end
@@ -183,11 +182,11 @@ local HANDSHAKE_METHODS = {
   end,
   initialize = function(_, req, message)
     if message.index then
-      return fault(400, INVALID_REQUEST, "initialize cannot be part of a batch")
+      return nil, fault(400, INVALID_REQUEST, "initialize cannot be part of a batch")
     end
     local offered = read_offer(req)
     if not offered then
-      return fault(200, INVALID_PARAMS, "params.protocolVersion must be a string")
+      return nil, fault(200, INVALID_PARAMS, "params.protocolVersion must be a string")
     end
     local revision = HANDSHAKE_REVISIONS[offered] and offered or NEWEST_HANDSHAKE
     return ('"protocolVersion":"%s",%s,"serverInfo":%s'):format(revision, CAPABILITIES, SERVER_INFO)
@@ -210,18 +209,18 @@ local STATELESS_METHODS = {
 local function find_stateless(req, message)
   local method, revision = message.method, message.revision
   if message.index then
-    return fault(400, INVALID_REQUEST, NO_BATCHES)
+    return nil, fault(400, INVALID_REQUEST, NO_BATCHES)
   elseif not (revision and message.has_capabilities) then
     local wanted = "params._meta must have io.modelcontextprotocol/protocolVersion and /clientCapabilities"
-    return fault(400, INVALID_PARAMS, wanted)
+    return nil, fault(400, INVALID_PARAMS, wanted)
   elseif message.header ~= revision then
-    return fault(400, HEADER_MISMATCH, "the MCP-Protocol-Version header must equal the version in params._meta")
+    return nil, fault(400, HEADER_MISMATCH, "the MCP-Protocol-Version header must equal the one in params._meta")
   elseif revision ~= STATELESS then
-    return unsupported(revision, { STATELESS })
+    return nil, unsupported(revision, { STATELESS })
   elseif req:header "mcp-method" ~= method then
-    return fault(400, HEADER_MISMATCH, "the Mcp-Method header must equal method")
+    return nil, fault(400, HEADER_MISMATCH, "the Mcp-Method header must equal method")
   elseif not STATELESS_METHODS[method] then
-    return fault(404, UNKNOWN_METHOD, "unknown method: " .. method)
+    return nil, fault(404, UNKNOWN_METHOD, "unknown method: " .. method)
   end
   return STATELESS_METHODS[method]
 end
@@ -232,10 +231,10 @@ end
 ---@return mg.McpFault?
 local function find_handshake(_, message)
   if message.header and not HANDSHAKE_REVISIONS[message.header] then
-    return unsupported(message.header, REVISIONS)
+    return nil, unsupported(message.header, REVISIONS)
   elseif not HANDSHAKE_METHODS[message.method] then
     -- Not 404, which would tell these clients that their session is lost.
-    return fault(200, UNKNOWN_METHOD, "unknown method: " .. message.method)
+    return nil, fault(200, UNKNOWN_METHOD, "unknown method: " .. message.method)
   end
   return HANDSHAKE_METHODS[message.method]
 end
@@ -279,7 +278,7 @@ local function answer(server, req, message)
     members, problem = serve(server, req, message)
   end
   if problem then
-    return refuse(message.id, nil, problem)
+    return refuse(message.id, problem)
   end
   local ending = message.stateless and STATELESS_ENDING or "}}"
   return 200, '{"jsonrpc":"2.0","id":' .. message.id .. ',"result":{' .. members .. ending

@@ -1,5 +1,5 @@
--- What the MCP and toolbridge servers share. They read single members of a request and splice JSON text into
--- their replies, so arguments and outputs never enter Lua and ids come back byte for byte.
+-- What the MCP and toolbridge servers share. Both read single members of a request and splice JSON text into
+-- their replies, so arguments and outputs are never decoded.
 local core = require "moongate.core"
 local json = require "moongate.json"
 local reply = require "moongate.reply"
