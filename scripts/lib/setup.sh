@@ -14,6 +14,7 @@ BUILD_PACKAGES=(gcc g++ make cmake pkgconf "${LUAJIT_PACKAGES[@]}" libevent-dev 
 TEST_PACKAGES=(lua-busted lua-luv lua-socket lua-sec lua-penlight openssl nginx redis-server prometheus chromium
   dpkg-dev file binutils)
 LINT_PACKAGES=(clang-format clang-tidy lua-check shellcheck)
+FUZZ_PACKAGES=(clang libclang-rt-14-dev llvm)
 BENCH_PACKAGES=(wrk nginx libnginx-mod-http-lua lua-nginx-redis redis-server lua-luv lua-socket lua-sec lua-penlight
   openssl)
 
