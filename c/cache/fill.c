@@ -74,7 +74,9 @@ static bool revokes(const Failure *failure) {
 
 static Result *after_fetch(Fill *fill, Result *fetched) {
   Backend *backend = fill->cache->backend;
-  bool stores = fill->slot.ticket && !fetched->failure && fetched->valid_for > 0 && fetched->length > 0;
+  // In plain Lua a reply may have lain unread for any length of time, and its age is then unknown.
+  bool timely = loop_now(fill->cache->generation->loop) <= fill->deadline;
+  bool stores = timely && fill->slot.ticket && !fetched->failure && fetched->valid_for > 0 && fetched->length > 0;
   bool removes = fill->replaces && (!fetched->failure || revokes(fetched->failure));
   if (!stores && !removes)
     return fetched;

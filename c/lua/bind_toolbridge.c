@@ -43,6 +43,7 @@ static int prefetch(lua_State *L) {
   if (!call)
     call = task_wait(L, gateway).call;
   result_release(toolbridge_definitions(bridge, credential, call->trace, NULL));
+  task_catch_up(gateway);
   return 0;
 }
 

@@ -180,6 +180,15 @@ static void refuse_to_wait(lua_State *L, const char *where) {
   lua_error(L);
 }
 
+void task_catch_up(Gateway *gateway) {
+  Scheduler *scheduler = gateway->scheduler;
+  if (scheduler->current || LIST_EMPTY(&gateway->generation.work))
+    return;
+  scheduler->blocking.running = true;
+  event_base_loop(loop_base(gateway->generation.loop), EVLOOP_NONBLOCK);
+  scheduler->blocking.running = false;
+}
+
 Wait task_wait(lua_State *L, Gateway *gateway) {
   Scheduler *scheduler = gateway->scheduler;
   Task *task = scheduler->current;
@@ -195,6 +204,7 @@ Wait task_wait(lua_State *L, Gateway *gateway) {
     if (!gateway->may_block || task->running || scheduler->stopped)
       refuse_to_wait(L, "outside a handler or an operation");
     generation_start(&gateway->generation);
+    task_catch_up(gateway);
     task->call = (Call){.deadline = loop_now(gateway->generation.loop) + gateway->services.timeout, .trace = &NO_TRACE};
   }
   return (Wait){task, &task->call, &task->pending};
@@ -217,6 +227,7 @@ int task_await(lua_State *L, Wait wait, Result *result, TaskPush *push, const vo
   }
   if (!result)
     result = block(task->scheduler);
+  task_catch_up(task->scheduler->gateway);
   int count = push(L, result, context);
   result_release(result);
   return count;

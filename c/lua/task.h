@@ -25,6 +25,10 @@ typedef int TaskPush(lua_State *L, const Result *result, const void *context);
 // suspends the coroutine; in plain Lua it blocks. The work must bound itself, by `wait.call->deadline` or otherwise.
 int task_await(lua_State *L, Wait wait, Result *result, TaskPush *push, const void *context);
 
+// Plain Lua's loop turns only inside calls. This lets work that nobody awaits, such as a refresh, go as far as it can
+// without waiting. task_wait and task_await do it themselves; in a task it does nothing.
+void task_catch_up(Gateway *gateway);
+
 // The decoded JSON (nil for a result of length 0), or nil and `err`. `context` is its Type, or NULL.
 TaskPush task_push_value;
 
