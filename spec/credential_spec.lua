@@ -106,6 +106,26 @@ describe("a credential", function()
     assert.same({ "key *** of *** is bad" }, fails("status", call { user = "user-token" }).data.why)
   end)
 
+  describe("in an error's data", function()
+    local function data_for(user, body)
+      up:on("/quoting", { status = 422, body = body })
+      local call = using("symbols", "/quoting", {
+        request = { { input = "user", header = "X-User" } },
+        response = { errors = { ["422"] = { { path = "", output = "all" } } } },
+      })
+      return fails("status", call { user = user }).data.all
+    end
+
+    it("is masked in keys and numbers too", function()
+      assert.same({ ["***"] = { "***", "id***", 7 } }, data_for("12345678", '{"12345678":[12345678,"id12345678",7]}'))
+    end)
+
+    it("is masked only as a whole word of a string if it is short", function()
+      assert.same({ en = "tenant enen (***) ***" }, data_for("en", '{"en":"tenant enen (en) en"}'))
+      assert.same({ 1, "E1001", "***" }, data_for("1", '[1,"E1001","1"]'))
+    end)
+  end)
+
   describe("read by mg.secret", function()
     it("is the resource's value, on several lines too", function()
       assert.equal("Bearer untidy", mg.secret "untidy")

@@ -2,15 +2,25 @@
 
 #include "base/memory.h"
 
+#include <ctype.h>
 #include <stdlib.h>
+
+// Whether the place before `text.data[at]` is inside a word or a number.
+static bool splits_word(Slice text, size_t at) {
+  return at > 0 && at < text.length && isalnum((unsigned char)text.data[at - 1]) &&
+         isalnum((unsigned char)text.data[at]);
+}
 
 static void hide(bool *hidden, Slice text, Slice secret) {
   if (secret.length == 0)
     return;
   Slice rest = text;
   for (const char *found; rest.length > 0 && (found = memmem(rest.data, rest.length, secret.data, secret.length));) {
-    memset(hidden + (found - text.data), true, secret.length);
-    rest = slice_skip(rest, (size_t)(found - rest.data) + secret.length);
+    size_t start = (size_t)(found - text.data), end = start + secret.length;
+    bool by_chance = secret.length < MASK_DISTINCT_LENGTH && (splits_word(text, start) || splits_word(text, end));
+    if (!by_chance)
+      memset(hidden + start, true, secret.length);
+    rest = slice_skip(text, by_chance ? start + 1 : end);
   }
 }
 

@@ -3,6 +3,9 @@
 
 #include "base/buffer.h"
 
+// A shorter secret, such as a mapped header's "en" or "1", turns up by chance inside ordinary words and numbers.
+enum { MASK_DISTINCT_LENGTH = 8 };
+
 // Appends `text` with "***" for each stretch that shows one of `secrets`, or what follows a secret's scheme (the token
-// of "Bearer token"). Empty and absent secrets hide nothing.
+// of "Bearer token"). Empty and absent secrets hide nothing, and short ones only where they are a whole word.
 void mask_append(Buffer *out, Slice text, const Slice *secrets, size_t count);
