@@ -75,6 +75,16 @@ describe("a handler", function()
         mg.log("info", "odd fields", { f = print })
         return { now = mg.now() }
       end)
+      mg.route("GET /digits", function()
+        local box = mg.json.integer "9007199254740993"
+        return mg.respond(200, nil, { Box = box, Long = { 123456789012345 }, Flag = true })
+      end)
+      mg.route("GET /changed/{member}", function(req)
+        local reply = mg.respond(200, "text", { Name = "value" })
+        reply[tonumber(req.params.member)] = { {}, {} }
+        return reply
+      end)
+      mg.route("POST /deadline", { timeout = "50ms", handler = slow })
       mg.route("GET /cjson", function() return require("cjson").decode '{"a":[1,null]}' end)
       ]],
       { env = { UP = upstream.url } }
@@ -129,6 +139,17 @@ describe("a handler", function()
     assert.are.same({ 418, '{"a":1}', "7" }, { reply.status, reply.body, reply.headers["x-n"] })
     assert.matches("Set-Cookie: a=1\r\nSet-Cookie: b=2\r\n", reply.head, 1, true)
     assert.are.equal("text/html", gateway:get("/html").headers["content-type"])
+  end)
+
+  it("keeps every digit of a number in a header", function()
+    local headers = gateway:get("/digits").headers
+    assert.are.same({ "9007199254740993", "123456789012345", "true" }, { headers.box, headers.long, headers.flag })
+  end)
+
+  it("cannot harm the gateway by changing a reply", function()
+    gateway:allow_errors "was changed"
+    assert.are.equal(500, gateway:get("/changed/1").status)
+    assert.are.equal("text", gateway:get("/changed/3").body)
   end)
 
   it("cannot be made to split a header", function()
@@ -215,6 +236,14 @@ describe("a handler", function()
       if upstream:count "/remote" > 0 then
         abandoned()
       end
+    end)
+
+    it("says at the deadline of a POST that its outcome is unknown", function()
+      gateway:allow_errors "timeout"
+      local problem = gateway:post("/deadline", {}).json
+      assert.are.same({ 504, false }, { problem.status, problem.retryable })
+      assert.matches("outcome is unknown", problem.detail)
+      assert.not_matches("unknown", gateway:get("/deadline").json.detail)
     end)
 
     it("stops when the client of a GET leaves", function()

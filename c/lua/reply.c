@@ -74,23 +74,50 @@ void reply_send(lua_State *L, int count, Gateway *gateway, Exchange *exchange) {
     send_value(L, first, gateway, exchange, status ? status : 200, false);
 }
 
+static bool is_status(lua_Number number) {
+  return number >= 200 && number <= 599 && number == (int)number;
+}
+
 static void send_response(lua_State *L, int index, Gateway *gateway, Exchange *exchange) {
   int base = lua_gettop(L);
   for (int member = STATUS; member <= HAS_CONTENT_TYPE; member++)
     lua_rawgeti(L, index, member);
+  // The reply is a table, which its handler may have changed, and nothing may raise here.
+  lua_Number status = lua_tonumber(L, base + STATUS);
+  if (!is_status(status)) {
+    exchange_fail(exchange, RESULT_FAIL(FAILURE_INTERNAL, "a reply from mg.respond was changed; make a new one"));
+    return;
+  }
   int count = lua_istable(L, base + HEADERS) ? (int)lua_objlen(L, base + HEADERS) : 0;
   for (int i = 1; i < count; i += 2) {
     lua_rawgeti(L, base + HEADERS, i);
     lua_rawgeti(L, base + HEADERS, i + 1);
-    exchange_add_header(exchange, bind_optional_slice(L, -2), bind_optional_slice(L, -1));
+    if (lua_isstring(L, -2) && lua_isstring(L, -1))
+      exchange_add_header(exchange, bind_check_slice(L, -2), bind_check_slice(L, -1));
     lua_pop(L, 2);
   }
-  send_value(L, base + BODY, gateway, exchange, (int)lua_tointeger(L, base + STATUS),
-             lua_toboolean(L, base + HAS_CONTENT_TYPE));
+  send_value(L, base + BODY, gateway, exchange, (int)status, lua_toboolean(L, base + HAS_CONTENT_TYPE));
+}
+
+// Replaces a number, a long integer or a boolean on top of the stack by its JSON text, since Lua's own would round.
+static void spell_scalar(lua_State *L) {
+  int type = lua_type(L, -1);
+  if (type != LUA_TNUMBER && type != LUA_TUSERDATA && type != LUA_TBOOLEAN)
+    return;
+  Buffer text = {0};
+  Result *failure = value_encode(L, lua_gettop(L), &text, FAILURE_INTERNAL);
+  if (failure)
+    lua_pushnil(L);
+  else
+    bind_push_slice(L, buffer_slice(&text));
+  lua_replace(L, -2);
+  result_release(failure);
+  buffer_free(&text);
 }
 
 // Pops a value, and adds it to the list at `list`, after the name that lies just above that.
 static void add_header(lua_State *L, int list) {
+  spell_scalar(L);
   if (!lua_isstring(L, -1) || !text_is_header_value(bind_check_slice(L, -1)))
     luaL_error(L, "mg.respond: header %s must be text without line breaks or control characters",
                lua_tostring(L, list + 1));
@@ -122,8 +149,7 @@ static void push_headers(lua_State *L, int index) {
 }
 
 static int respond(lua_State *L) {
-  lua_Number status = lua_tonumber(L, 1);
-  if (lua_type(L, 1) != LUA_TNUMBER || !(status >= 200 && status <= 599) || status != (int)status)
+  if (lua_type(L, 1) != LUA_TNUMBER || !is_status(lua_tonumber(L, 1)))
     return luaL_error(L, "mg.respond: the status must be a whole number from 200 to 599");
   lua_settop(L, 3);
   lua_createtable(L, HAS_CONTENT_TYPE, 0);

@@ -111,8 +111,16 @@ static bool has_challenge(const Buffer *headers) {
   return false;
 }
 
+// A write that ran out of time may have taken effect, and its caller must not take the 504 for a refusal.
+static bool is_cut_short_write(const Exchange *exchange, const Failure *cause) {
+  return cause->kind == FAILURE_TIMEOUT &&
+         (slice_equal(exchange->method, SLICE("POST")) || slice_equal(exchange->method, SLICE("PATCH")));
+}
+
 void exchange_fail(Exchange *exchange, Result *failure) {
-  const Failure *cause = failure->failure;
+  Failure told = *failure->failure;
+  told.sent |= is_cut_short_write(exchange, &told);
+  const Failure *cause = &told;
   int status = problem_status(cause);
   if (status >= 500 || !problem_tells_cause(cause))
     log_failure(exchange, status >= 500 ? "error" : "warn", cause);

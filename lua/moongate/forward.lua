@@ -92,11 +92,12 @@ local function param_list(names, params)
   local list = {}
   for _, name in ipairs(names) do
     local value = params[name]
-    if type(value) ~= "string" and type(value) ~= "number" then
+    value = type(value) == "string" and value or core.cache.scalar_text(value)
+    if not value then
       mistake.raise(PATH .. " url", "{%s} is not among req.params; %s", name, mistake.suggest(name, params))
     end
     list[#list + 1] = name
-    list[#list + 1] = tostring(value)
+    list[#list + 1] = value
   end
   return list
 end
