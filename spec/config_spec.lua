@@ -24,6 +24,22 @@ describe("a mistake in the config", function()
     })
   end)
 
+  it("is reported at its own line when a file returns the declaration", function()
+    local module = 'local mg = require "moongate"\n\nreturn mg.operation("a", { rn = function()\n  return {}\nend })'
+    t.refuses('require "part"', "part.lua:3: operation", { files = { ["part.lua"] = module } })
+    t.refuses('dofile "part.lua"', "part.lua:3: operation", { files = { ["part.lua"] = module } })
+    t.refuses(module, "gateway.lua:3: operation")
+  end)
+
+  it("completes an abbreviation, and lists the choices when none is near", function()
+    t.refuses('mg.operation("a", { input = { id = "int" }, run = print })', 'did you mean "integer"?\n')
+    t.refuses('mg.operation("a", { handler = print })', "The choices are cache, description, idempotent, input,")
+  end)
+
+  it("says so when the name was left out", function()
+    t.refuses("mg.remote { client = {} }", 'remote: takes a string before its options, as in mg.remote("...", {')
+  end)
+
   it("has a line even when it is a syntax error or a raised value", function()
     t.refuses("\nlocal = 1", "gateway.lua:2:")
     t.refuses('\nerror("no good", 0)', "gateway.lua:2: no good")
@@ -98,6 +114,49 @@ describe("a config", function()
     end
     assert.matches("GET /a", check(text).stdout)
     assert.matches("gateway.lua:3:", check(text .. "mg.server { x = 1 }\r\n").stderr)
+  end)
+end)
+
+describe("in plain Lua", function()
+  local mg = require "moongate"
+  local calls = require "spec.support.calls"
+  local upstream
+
+  setup(function()
+    upstream = t.upstream()
+    mg.cache "plain"
+  end)
+
+  local function stale_remote(timeout)
+    upstream:on("/n", { body = "1" }, { body = "2" }, { body = "3" })
+    local cache = { name = "plain", ttl = "1ms", stale = "1h" }
+    local remote = calls.remote("GET " .. upstream.url .. "/n", { http = { timeout = timeout }, cache = cache })
+    assert.are.equal(1, assert(remote()).reply)
+    t.sleep(0.002)
+    assert.are.equal(1, assert(remote()).reply)
+    return remote
+  end
+
+  it("a stale entry is refreshed, though no call has to wait", function()
+    local remote = stale_remote "1m"
+    t.eventually(function()
+      return assert(remote()).reply > 1
+    end, "the refreshed value")
+  end)
+
+  it("a refresh that outlasted its time between two calls is neither joined nor stored", function()
+    local remote = stale_remote "1s"
+    upstream:arrived(2, "/n")
+    t.sleep(1.05)
+    assert.are_not.equal(2, assert(remote()).reply)
+  end)
+
+  it("a prefetch is sent without another call", function()
+    local bridge = mg.toolbridge("plain", { manifestUrl = upstream.url .. "/manifest", invokeUrl = upstream.url })
+    upstream:on("/manifest", { json = {} })
+    bridge:prefetch { id = "s", credential = "c" }
+    upstream:arrived(1, "/manifest")
+    assert.are.equal("Bearer c", upstream:last("/manifest").headers.authorization)
   end)
 end)
 

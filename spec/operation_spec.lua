@@ -50,7 +50,9 @@ describe("an operation", function()
     assert.are.same({ "fail", 409, "taken", { n = 1 } }, { err.kind, err.status, err.message, err.data })
     assert.are.equal(410, select(2, op { which = "raised" }).status)
     assert.are.equal("internal", select(2, op { which = "broken" }).kind)
-    assert.are.equal("mapping", select(2, op { which = "wrong" }).kind)
+    _, err = op { which = "wrong" }
+    assert.are.same({ "mapping", "n" }, { err.kind, err.field })
+    assert.matches('^operation "outcomes": output "n" must be an integer', err.message)
   end)
 
   it("is cached by its input, runs once for concurrent callers, and can be invalidated", function()
@@ -144,6 +146,11 @@ describe("mg.parallel", function()
     assert.are.same({ fine = 1, no = false }, results)
     assert.are.same({ "fail", "internal" }, { errors.failed.kind, errors.raised.kind })
     assert.matches("broken", errors.raised.message)
+  end)
+
+  it("keeps the text of an error that a function returns", function()
+    local _, errors = mg.parallel { function() return nil, "no luck" end }
+    assert.are.same({ "internal", "no luck" }, { errors[1].kind, tostring(errors[1]) })
   end)
 
   it("gives no errors when there are none", function()

@@ -46,10 +46,8 @@ static const void *prepare(Callable *callable, const JsonNode *input, Arena *scr
   return input;
 }
 
-static Result *read_output(const Operation *operation, lua_State *L, int count) {
-  Result *result = reply_failure(L, count);
-  if (result)
-    return result;
+static Result *fit_output(const Operation *operation, lua_State *L, int count) {
+  Result *result = NULL;
   int first = lua_gettop(L) - count + 1;
   if (count == 0 || lua_isnil(L, first))
     return type_make_output(operation->callable.output, NULL);
@@ -59,6 +57,19 @@ static Result *read_output(const Operation *operation, lua_State *L, int count) 
     result = type_make_output(operation->callable.output, value);
   arena_free(&arena);
   return result;
+}
+
+static Result *read_output(const Operation *operation, lua_State *L, int count) {
+  Result *result = reply_failure(L, count);
+  if (result)
+    return result;
+  result = fit_output(operation, L, count);
+  if (!result->failure)
+    return result;
+  Result *named = result_failf(result->failure, "operation \"%.*s\": %.*s", SLICE_ARGS(operation->callable.name),
+                               SLICE_ARGS(result->failure->message));
+  result_release(result);
+  return named;
 }
 
 static void end_run(void *owner, lua_State *L, int count, Result *failure) {

@@ -10,7 +10,7 @@ local types = require "moongate.types"
 ---@class mg.OperationOptions
 ---@field description string? what it does, for a model or a reader
 ---@field input table? a record type; without one, any fields are passed to `run`
----@field output table? a record type; without one, whatever `run` returns
+---@field output table? a record type; without one, any fields that `run` returns
 ---@field cache table? { name, ttl, partition, stale }
 ---@field readOnly boolean? it changes nothing: a hint for agents
 ---@field idempotent boolean? repeating it changes nothing more: a hint for agents

@@ -37,14 +37,24 @@ function runtime.log(level, message, fields)
   core.runtime.log(level, tostring(message), text)
 end
 
+---@param problem any
+---@return mg.Error
+local function as_error(problem)
+  if core.failure.is(problem) then
+    return problem
+  end
+  local text = type(problem) == "string" and problem or mistake.show(problem) .. " was given as an error; use mg.fail"
+  return core.failure.new { kind = "internal", message = text, sent = false, retryable = false }
+end
+
 ---@param raised any
 ---@return mg.Error
-local function as_error(raised)
-  if core.failure.is(raised) then
-    return raised
+local function as_traced_error(raised)
+  local err = as_error(raised)
+  if err ~= raised then
+    err.message = debug.traceback(err.message, 2)
   end
-  local text = type(raised) == "string" and raised or "a " .. type(raised) .. " was raised"
-  return core.failure.new { kind = "internal", message = debug.traceback(text, 2), sent = false, retryable = false }
+  return err
 end
 
 ---@param ok boolean
@@ -62,7 +72,7 @@ end
 ---@param ... any
 ---@return any ...
 function runtime.protect(fn, ...)
-  return unwrap(xpcall(fn, as_error, ...))
+  return unwrap(xpcall(fn, as_traced_error, ...))
 end
 
 --- Runs functions side by side under the caller's deadline. One that fails or raises stops no other.

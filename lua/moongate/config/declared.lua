@@ -33,7 +33,9 @@ local sealed = false
 ---@return string
 function declared.begin(what, name)
   local path = what .. (name ~= nil and " " .. mistake.show(name) or "") .. ":"
-  if sealed then
+  if type(name) == "table" then
+    mistake.raise(what, 'takes a string before its options, as in mg.%s("...", { ... })', what)
+  elseif sealed then
     mistake.raise(path, "cannot be declared after the config has loaded; move it to the top level of the config")
   end
   return path

@@ -67,19 +67,30 @@ local function edit_distance(a, b)
   return above[#b]
 end
 
---- Advice for a name that is not among the keys of `known`: the nearest of them.
+local MOST_LISTED = 16
+
+--- Advice for a name that is not among the keys of `known`: the nearest of them, and all if that is no near miss.
 ---@param name any
 ---@param known table<string, any>
 ---@return string
 function mistake.suggest(name, known)
   local wanted, nearest, least = tostring(name):lower(), nil, math.huge
+  local all = {}
   for candidate in pairs(known) do
-    local distance = edit_distance(wanted, candidate:lower())
+    all[#all + 1] = candidate
+    local abbreviated = #wanted >= 3 and candidate:lower():sub(1, #wanted) == wanted
+    local distance = math.min(edit_distance(wanted, candidate:lower()), abbreviated and 1.5 or math.huge)
     if distance < least or (distance == least and candidate < nearest) then
       nearest, least = candidate, distance
     end
   end
-  return nearest and ("did you mean %s?"):format(mistake.show(nearest)) or "there are none"
+  if not nearest then
+    return "there are none"
+  end
+  table.sort(all)
+  local listed = least > 2 and #all > 1 and #all <= MOST_LISTED
+  local choices = listed and (" The choices are %s."):format(table.concat(all, ", ")) or ""
+  return ("did you mean %s?%s"):format(mistake.show(nearest), choices)
 end
 
 return mistake

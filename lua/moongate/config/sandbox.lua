@@ -38,13 +38,10 @@ local function confine(chunk, problem)
   return getfenv(chunk) == _G and setfenv(chunk, environment) or chunk
 end
 
---- Compiles a file of the operator's.
 ---@param path string
----@param mode string?
----@param env table?
----@return function?
 ---@return string?
-function sandbox.load_file(path, mode, env)
+---@return string?
+local function read_source(path)
   local file, problem = io.open(path, "rb")
   local text
   if file then
@@ -58,7 +55,45 @@ function sandbox.load_file(path, mode, env)
   if not declared.is_sealed() then
     table.insert(sandbox.sources, text)
   end
-  return confine(load(text, "@" .. path, mode, env))
+  return text
+end
+
+--- The line of a file's own `return`, taken to be the last of those that are indented least.
+---@param text string
+---@return integer
+local function line_of_return(text)
+  local number, found, least = 0, 1, math.huge
+  for line in text:gmatch "([^\n]*)\n?" do
+    local indent = line:match "^(%s*)return%f[^%w_]"
+    number = number + 1
+    if indent and #indent <= least then
+      found, least = number, #indent
+    end
+  end
+  return found
+end
+
+local RUNNER = "local chunk, pass = ... return function(...) return pass(chunk(...)) end"
+
+local function pass(...)
+  return ...
+end
+
+--- Compiles a file of the operator's, to be run. One that ends in `return mg.remote(...)` has left the stack before a
+--- mistake in that call is found, so it is run from a function that bears its name and that line.
+---@param path string
+---@return function?
+---@return string?
+function sandbox.load_file(path)
+  local text, problem = read_source(path)
+  local chunk
+  if text then
+    chunk, problem = confine(load(text, "@" .. path))
+  end
+  if not (text and chunk) then
+    return nil, problem
+  end
+  return assert(load(("\n"):rep(line_of_return(text) - 1) .. RUNNER, "@" .. path))(chunk, pass)
 end
 
 function visible.load(...)
@@ -68,11 +103,16 @@ end
 visible.loadstring = visible.load
 
 function visible.loadfile(path, mode, env)
-  return sandbox.load_file(declared.path(path), mode, env)
+  path = declared.path(path)
+  local text, problem = read_source(path)
+  if not text then
+    return nil, problem
+  end
+  return confine(load(text, "@" .. path, mode, env))
 end
 
 function visible.dofile(path)
-  return assert(visible.loadfile(path))()
+  return assert(sandbox.load_file(declared.path(path)))()
 end
 
 -- LuaJIT runs no hook while it handles an error that a hook raised, so a looping message handler could not be stopped.
