@@ -133,9 +133,8 @@ describe("moongate.testing", function()
   end)
 
   it("fails the spec for a call with no stub, even one whose failure is swallowed", function()
-    assert.error_matches(function()
-      gateway:request "GET /tool"
-    end, 'testing_spec.lua:%d+: POST https://v.invalid/c has no stub; add gateway:stub%("voice"')
+    local _, raised = pcall(gateway.request, gateway, "GET /tool")
+    assert.matches('testing_spec.lua:%d+: POST https://v.invalid/c has no stub; add gateway:stub%("voice"', raised)
   end)
 
   it("fails the spec for a stub that raises, or that is misspelled", function()
@@ -167,9 +166,8 @@ describe("moongate.testing", function()
   end)
 
   it("raises a mistake in the config", function()
-    assert.error_matches(function()
-      testing.load(t.folder({ ["broken.lua"] = "x = 1" }).path .. "/broken.lua")
-    end, "broken.lua:1: cannot assign")
+    local _, raised = pcall(testing.load, t.folder({ ["broken.lua"] = "x = 1" }).path .. "/broken.lua")
+    assert.matches("broken.lua:1: cannot assign", raised)
   end)
 
   it("opens no socket", function()
