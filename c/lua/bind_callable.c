@@ -2,6 +2,7 @@
 #include "lua/bind_callable.h"
 
 #include "lua/failure.h"
+#include "lua/recent.h"
 #include "lua/task.h"
 #include "lua/value.h"
 #include "remote/observer.h"
@@ -46,10 +47,23 @@ static Result *start_call(lua_State *L, Callable *callable, Wait wait) {
   return result;
 }
 
+// The upvalues of `call`, of which `caller` has the first two.
+enum { GATEWAY = 1, RECENT, CALLABLE, COMPILE };
+
 static int call(lua_State *L) {
-  Callable *callable = lua_touserdata(L, lua_upvalueindex(2));
+  Callable *callable = lua_touserdata(L, lua_upvalueindex(CALLABLE));
+  Recent *recent = lua_touserdata(L, lua_upvalueindex(RECENT));
   Wait wait = task_wait(L, bind_gateway(L));
+  Signature signature = recent_signature(L, 2, callable);
+  if (recent_push(recent, L, &signature, lua_upvalueindex(COMPILE)))
+    return 1;
+
+  Digest key = {0};
+  wait.call->key_used = &key;
   Result *result = start_call(L, callable, wait);
+  wait.call->key_used = NULL;
+  if (result && wait.call->outcome == CACHE_HIT && !result->failure)
+    recent_note(recent, L, 2, &signature, &key);
   if (result && result->failure && callable_waits_on_itself(result)) {
     luaL_where(L, 1);
     bind_push_slice(L, result->failure->message);
@@ -60,11 +74,13 @@ static int call(lua_State *L) {
   return task_await(L, wait, result, task_push_value, callable->output);
 }
 
-// caller(handle) gives the function for its __call.
+// caller(handle, compile) gives the function for its __call.
 static int caller(lua_State *L) {
-  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushvalue(L, lua_upvalueindex(GATEWAY));
+  lua_pushvalue(L, lua_upvalueindex(RECENT));
   lua_pushlightuserdata(L, bind_check_handle(L, 1, "Callable"));
-  lua_pushcclosure(L, call, 2);
+  lua_pushvalue(L, 2);
+  lua_pushcclosure(L, call, COMPILE);
   return 1;
 }
 
@@ -100,5 +116,7 @@ static int explain(lua_State *L) {
 }
 
 void bind_callable(lua_State *L, Gateway *gateway) {
-  bind_functions(L, gateway, (const luaL_Reg[]){{"caller", caller}, {"explain", explain}, {NULL, NULL}});
+  lua_pushlightuserdata(L, gateway);
+  lua_pushlightuserdata(L, recent_open(gateway));
+  luaL_setfuncs(L, (const luaL_Reg[]){{"caller", caller}, {"explain", explain}, {NULL, NULL}}, RECENT);
 }

@@ -32,5 +32,6 @@ typedef struct Call {
   const struct Call *parent;     // the call whose operation is making this one
   const Digest *key;             // set while a cached operation runs for this call
   CacheOutcome outcome;          // set by the call
+  Digest *key_used;              // optional: receives a cached call's key, before the call returns
   struct CallObserver *observer; // optional, for `moongate call --explain`
 } Call;

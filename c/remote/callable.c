@@ -27,7 +27,7 @@ static Nanos now(const Callable *callable) {
   return loop_now(callable->services->generation->loop);
 }
 
-static Result *metered(Callable *callable, Result *result, Nanos elapsed) {
+static Result *metered(const Callable *callable, Result *result, Nanos elapsed) {
   meter_record(callable->meter, result_kind(result), elapsed);
   return result;
 }
@@ -137,6 +137,11 @@ bool callable_waits_on_itself(const Result *result) {
   return result_kind(result) == FAILURE_INTERNAL && slice_equal(result->failure->code, SLICE(OWN_KEY_CODE));
 }
 
+Result *callable_peek(const Callable *callable, const Digest *key) {
+  Result *result = cache_peek(callable->cache.backend, key);
+  return result ? metered(callable, result, 0) : NULL;
+}
+
 static Result *call_cached(Callable *callable, const JsonNode *input, Arena *scratch, Call *call, Pending *pending) {
   Place place = {0};
   Result *result = read_partition(&callable->cache, input, scratch, &place);
@@ -151,12 +156,15 @@ static Result *call_cached(Callable *callable, const JsonNode *input, Arena *scr
   if (!prepared)
     return metered(callable, result, 0);
   place.key = hasher_end(&hasher);
+  if (call->key_used)
+    *call->key_used = place.key;
 
-  result = cache_peek(callable->cache.backend, &place.key);
-  if (result)
+  result = callable_peek(callable, &place.key);
+  if (result) {
     call->outcome = CACHE_HIT;
-  else
-    result = refuse_own_key(callable, call, &place.key);
+    return result;
+  }
+  result = refuse_own_key(callable, call, &place.key);
   return result ? metered(callable, result, 0) : run(callable, prepared, &place, call, pending);
 }
 

@@ -45,3 +45,6 @@ Result *callable_call(Callable *callable, const JsonNode *input, Call *call, Pen
 
 // Whether callable_call refused because a cached operation would have waited on its own key: a mistake to raise.
 bool callable_waits_on_itself(const Result *result);
+
+// The fresh entry under the `key_used` of an earlier call, counted as one more call; or NULL.
+Result *callable_peek(const Callable *callable, const Digest *key);

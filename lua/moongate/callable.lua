@@ -1,6 +1,7 @@
 -- What remotes and operations are to Lua: a table that describes the call, and makes it when called.
 local core = require "moongate.core"
 local cache = require "moongate.cache"
+local constructor = require "moongate.constructor"
 local declared = require "moongate.config.declared"
 local mistake = require "moongate.config.mistake"
 local types = require "moongate.types"
@@ -89,7 +90,8 @@ function callable.new(spec, open)
     partition = policy.partition,
   }
   -- A metatable of its own lets a call go straight into C.
-  return setmetatable(self, { __index = Callable, __call = core.callable.caller(self.handle), __tostring = describe })
+  local call = core.callable.caller(self.handle, constructor)
+  return setmetatable(self, { __index = Callable, __call = call, __tostring = describe })
 end
 
 ---@param value any
