@@ -1,5 +1,6 @@
 -- The admin listener's routes. They run in the supervisor's Lua state, on the main thread, so they answer even when
 -- every worker is busy.
+local console = require "moongate.admin.console"
 local core = require "moongate.core"
 local crypto = require "moongate.crypto"
 local metrics = require "moongate.admin.metrics"
@@ -12,13 +13,6 @@ local status = require "moongate.admin.status"
 local admin = {}
 
 local RELOAD_POLL_SECONDS = 0.005
-
-local CONSOLE_HEADERS = {
-  ["Content-Type"] = "text/html; charset=utf-8",
-  ["Content-Security-Policy"] = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-    .. "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-  ["X-Content-Type-Options"] = "nosniff",
-}
 
 ---@param authority string a host, perhaps with a port
 ---@return boolean
@@ -152,10 +146,7 @@ function admin.declare(supervisor)
     return invalidate(supervisor, req)
   end)
 
-  local console = core.embedded()["moongate/admin/console.html"]
-  route.declare("GET /", function()
-    return reply.respond(200, console, CONSOLE_HEADERS)
-  end)
+  route.declare("GET /", console)
 end
 
 return admin

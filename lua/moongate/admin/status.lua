@@ -19,6 +19,13 @@ local function annotate(items, extra)
   return annotated
 end
 
+--- A config can raise any bytes, and JSON must be UTF-8.
+---@param text string
+---@return string
+local function encodable(text)
+  return core.json.encode(text) and text or (text:gsub("[\128-\255]", "?"))
+end
+
 ---@param supervisor mg.Supervisor
 ---@param report mg.Report
 ---@return table
@@ -59,11 +66,12 @@ return function(supervisor, report)
     reloads = {
       done = supervisor.reloads.ended - supervisor.reloads.refused,
       refused = supervisor.reloads.refused,
-      problem = supervisor.reloads.problem,
+      problem = supervisor.reloads.problem and encodable(supervisor.reloads.problem),
     },
     routes = annotate(summary.routes, function(route)
       return with_traffic("route", route.pattern)
     end),
+    unmatched = with_traffic("route", "unmatched"),
     remotes = annotate(summary.callables, function(callable)
       local extra, breaker = with_traffic(callable.kind, callable.name), reported("breaker", callable.name)
       extra.breaker = breaker and BREAKER_STATES[breaker.state]
