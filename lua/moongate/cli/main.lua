@@ -9,7 +9,7 @@ local location = require "moongate.config.location"
 ---@field passes_arguments boolean? all but -c and --help are for another program, and arrive as `passed`
 ---@field run fun(arguments: table): integer? gives the exit status, nil for 0; raises text for a failure
 
-local COMMANDS = { "run", "check", "call", "test", "init", "openapi" }
+local COMMANDS = { "run", "check", "call", "test", "init", "import", "openapi" }
 
 ---@type table<string, mg.Command>
 local commands = {}

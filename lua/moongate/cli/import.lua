@@ -1,0 +1,58 @@
+local printable = require("moongate.cli.explanation").printable
+local shapes = require "moongate.declaration.shapes"
+
+--- The message never quotes the text, which may be a secret.
+---@param text string
+---@return table?
+---@return string?
+local function read_header(text)
+  local name, value = text:match "^([^:]*):%s*(.-)%s*$"
+  if pcall(shapes.header_name, name, "") and pcall(shapes.header_value, value, "") then
+    return { name = name, value = value }
+  end
+  return nil, "--header must be one line, such as 'Authorization: Bearer TOKEN'"
+end
+
+---@param text string
+---@return string?
+---@return string?
+local function read_server(text)
+  local ok, problem = pcall(shapes.url, text, "--server")
+  if ok and not text:find "?" then
+    return text
+  end
+  return nil, ok and "--server must not have a query" or problem
+end
+
+---@type mg.Command
+return {
+  summary = "Print Lua remotes for an OpenAPI file, or for an MCP server's tools.",
+  arguments = function(parser)
+    parser:argument("kind", "What to read."):choices { "openapi", "mcp" }
+    parser:argument("source", "An OpenAPI 3.0 or 3.1 file, or an MCP server's URL."):argname "FILE|URL"
+    parser:option("--only", "Import only these, separated by commas."):argname("NAMES"):count "*"
+    parser:option("--server", "OpenAPI: call this URL, not the document's."):argname("URL"):convert(read_server)
+    local header = parser:option("--header", "MCP: send this header. Its value is never printed.")
+    header:argname("'NAME: VALUE'"):count("*"):convert(read_header)
+  end,
+  run = function(arguments)
+    local misplaced = arguments.kind == "mcp" and arguments.server and "--server"
+      or arguments.kind == "openapi" and arguments.header[1] and "--header"
+    if misplaced then
+      io.stderr:write(("moongate: import %s takes no %s\n"):format(arguments.kind, misplaced))
+      return 2
+    end
+    local options = { only = {}, server = arguments.server, header = arguments.header }
+    for name in table.concat(arguments.only, ","):gmatch "[^,%s][^,]*" do
+      table.insert(options.only, name:match "^.*%S")
+    end
+    local ok, outcome = pcall(require "moongate.import", arguments.kind, arguments.source, options, function(message)
+      io.stderr:write("moongate: " .. printable(message) .. "\n")
+    end)
+    if not ok then
+      error(printable(outcome), 0)
+    end
+    assert(io.stdout:write(outcome))
+    assert(io.stdout:flush())
+  end,
+}

@@ -1,0 +1,138 @@
+-- Reads a description of an API, in which any member may be missing or of the wrong kind.
+local core = require "moongate.core"
+local json = require "moongate.json"
+local mistake = require "moongate.config.mistake"
+local yaml = require "moongate.import.yaml"
+
+local document = {}
+
+local LIST = getmetatable(json.array {})
+
+--- Each of these gives the value if it is of that kind, and otherwise nil.
+---@param value any
+---@return table<string, any>?
+function document.object(value)
+  return type(value) == "table" and getmetatable(value) ~= LIST and value or nil
+end
+
+---@param value any
+---@return any[]?
+function document.list(value)
+  return type(value) == "table" and getmetatable(value) == LIST and value or nil
+end
+
+--- Without the white space around it. Blank text is none.
+---@param value any
+---@return string?
+function document.text(value)
+  local first = type(value) == "string" and value:find "%S"
+  return first and value:match("^.*%S", first) or nil
+end
+
+---@param value any
+---@return number?
+function document.number(value)
+  return type(value) == "number" and math.abs(value) < 1e14 and value or nil
+end
+
+--- The members of an object, by name in order.
+---@param value any
+---@return fun(): string, any
+function document.members(value)
+  local names, index = {}, 0
+  for name in pairs(document.object(value) or {}) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  return function()
+    index = index + 1
+    return names[index], names[index] and value[names[index]]
+  end
+end
+
+--- The items of a list, with their indexes.
+---@param value any
+function document.items(value)
+  return ipairs(document.list(value) or {})
+end
+
+--- What one `$ref` points to, and the last name in it; or nil and the reason.
+---@param root table
+---@param reference string
+---@return any
+---@return string
+function document.target(root, reference)
+  if not reference:find "^#" then
+    return nil, ("$ref %s is in another file; bundle the files into one"):format(mistake.show(reference))
+  end
+  local steps = core.mapping.pointer((reference:sub(2):gsub("%%(%x%x)", function(digits)
+    return string.char(tonumber(digits, 16))
+  end)))
+  local value = steps and root
+  for _, step in ipairs(steps or {}) do
+    if document.list(value) then
+      value = value[(tonumber(step) or -1) + 1]
+    else
+      value = (document.object(value) or {})[step]
+    end
+  end
+  if value == nil then
+    return nil, ("$ref %s points to nothing"):format(mistake.show(reference))
+  end
+  return value, steps[#steps]
+end
+
+--- The object at the end of any `$ref`s, under the members that stand beside them; or nil and the reason.
+---@param root table
+---@param value any
+---@return table?
+---@return string?
+function document.follow(root, value)
+  local merged, seen = {}, {}
+  while document.object(value) and not seen[value] do
+    seen[value] = true
+    for name, member in pairs(value) do
+      if merged[name] == nil then
+        merged[name] = member
+      end
+    end
+    if type(value["$ref"]) ~= "string" then
+      return merged
+    end
+    local target, problem = document.target(root, value["$ref"])
+    if target == nil then
+      return nil, problem
+    end
+    value = target
+  end
+  return nil, document.object(value) and "its $ref leads back to itself" or "it is not an object"
+end
+
+--- Raises text that names the file and the fault.
+---@param path string
+---@return any
+function document.read(path)
+  local file, problem = io.open(path, "rb")
+  local text
+  if file then
+    text, problem = file:read "*a"
+    problem = problem and path .. ": " .. problem
+    file:close()
+  end
+  if not text then
+    error("cannot read " .. problem .. (path:find "^https?://" and "; download the document first" or ""), 0)
+  end
+  local value, err = json.decode(text)
+  if not err then
+    return value
+  elseif text:find "^[%s\239\187\191]*{" and not path:find "%.ya?ml$" then
+    error(("%s: %s"):format(path, err.message), 0)
+  end
+  local ok, outcome = pcall(yaml, text)
+  if not ok then
+    error(("%s is not valid YAML: %s"):format(path, (outcome:gsub("%s+$", ""):gsub("\n", "; "))), 0)
+  end
+  return outcome
+end
+
+return document

@@ -1,0 +1,150 @@
+-- A remote as an import puts it together.
+local declaration = require "moongate.declaration"
+local document = require "moongate.import.document"
+local mistake = require "moongate.config.mistake"
+local names = require "moongate.import.names"
+
+--- A credential that the operator has yet to give.
+---@class mg.DraftCredential
+---@field name string
+---@field target "header"|"query"
+---@field place string the name of the header or the query key
+---@field holds string what the secret must look like
+
+---@class mg.Draft
+---@field name string
+---@field description? string
+---@field server string the start of the URL
+---@field path? string the rest of it
+---@field method? string
+---@field tool? string
+---@field header table<string, string>
+---@field credential? mg.DraftCredential
+---@field input table<string, mg.ImportedField>
+---@field request { input: string?, value: table?, target: mg.Target, name: string }[]
+---@field output? mg.ImportedType
+---@field source? string
+---@field mappings { path: string, output: string }[]
+---@field remark? string a comment for the end of the declaration
+---@field note mg.Note
+---@field private taken table<string, integer>
+local Draft = {}
+Draft.__index = Draft
+
+local draft = {}
+
+local Skip = {}
+
+--- Gives up on the remote that is being drafted.
+---@param reason string
+---@param ... any
+function draft.skip(reason, ...)
+  error(setmetatable({ reason = reason:format(...) }, Skip))
+end
+
+---@param name string
+---@return string
+function draft.pointer(name)
+  return "/" .. name:gsub("[~/]", { ["~"] = "~0", ["/"] = "~1" })
+end
+
+--- Adds an input, and gives its name: `wanted`, unless a selector cannot hold that or it is taken.
+---@param wanted string
+---@param place string tells it from another of the same name
+---@param field mg.ImportedField
+---@return string
+function Draft:add_input(wanted, place, field)
+  local name = names.is_step(wanted) and wanted or names.words(wanted, place)
+  name = names.claim(self.taken, self.taken[name] and place .. "_" .. name or name)
+  if name ~= wanted then
+    local reason = names.is_step(wanted) and "another input has that name" or "a name cannot hold . [ or ]"
+    self.note(self.name, "%s %s is the input %s: %s", place, mistake.show(wanted), mistake.show(name), reason)
+  end
+  self.input[name] = field
+  return name
+end
+
+---@param input string
+---@param target mg.Target
+---@param name string
+function Draft:send(input, target, name)
+  table.insert(self.request, { input = input, target = target, name = name })
+end
+
+--- The fields of a record that is to become inputs, in order.
+---@param record mg.ImportedType
+---@return fun(): string, mg.ImportedField
+function Draft:spread(record)
+  if record.opening then
+    self.note(self.name, "only listed properties can be sent: those that %s adds have no name", record.opening)
+  end
+  return document.members(record.fields)
+end
+
+--- Makes a record's fields the outputs, and any other reply one output.
+---@param reply mg.ImportedType
+---@param converter mg.Converter
+function Draft:receive(reply, converter)
+  local fields, taken, unchanged = {}, {}, reply.fields and not reply.opening
+  for name in pairs(reply.fields or {}) do
+    taken[name] = 1
+  end
+  local function add(name, path, field)
+    fields[name] = field
+    table.insert(self.mappings, { path = path, output = name })
+  end
+  for property, field in document.members(reply.fields) do
+    local name = names.is_step(property) and property or names.claim(taken, names.words(property, "field"))
+    if name ~= property then
+      unchanged = false
+      self.note(self.name, "%s is the output %q: a name cannot hold . [ or ]", mistake.show(property), name)
+    end
+    add(name, draft.pointer(property), field)
+  end
+  if reply.opening or not reply.fields then
+    local name = names.claim(taken, reply.kind == "list" and "items" or "result")
+    add(name, "", { type = reply.opening and converter.any or reply, optional = true })
+    if reply.opening then
+      self.note(self.name, "the output %q is the whole reply: with %s it has more than it lists", name, reply.opening)
+    end
+  end
+  self.output = unchanged and reply or converter:intern { kind = "record", fields = fields }
+end
+
+--- Skips the remote if a config would refuse its client or its request.
+---@param remote mg.Draft
+local function verify(remote)
+  local transport, request = remote.tool and "mcp" or "http", {}
+  for index, mapping in ipairs(remote.request) do
+    request[index] = { input = mapping.input, value = mapping.value, [mapping.target] = mapping.name }
+  end
+  local url = remote.server .. (remote.path or "")
+  local upstream = { url = url, method = remote.method, tool = remote.tool, header = remote.header }
+  local given = { client = { transport = transport, [transport] = upstream }, request = request }
+  local ok, problem = pcall(declaration.check, given, nil, "")
+  if not ok then
+    draft.skip("%s", problem)
+  end
+end
+
+--- A remote that `fill` completes; nil, after a message, if it has to be skipped.
+---@param name string
+---@param note mg.Note
+---@param fill fun(remote: mg.Draft)
+---@return mg.Draft?
+function draft.make(name, note, fill)
+  local remote = { name = name, note = note, header = {}, input = {}, request = {}, mappings = {}, taken = {} }
+  ---@type boolean, any
+  local ok, raised = pcall(function()
+    fill(setmetatable(remote, Draft))
+    verify(remote)
+  end)
+  if ok then
+    return remote
+  elseif getmetatable(raised) ~= Skip then
+    error(raised, 0)
+  end
+  note(name, "is skipped: %s", raised.reason)
+end
+
+return draft
