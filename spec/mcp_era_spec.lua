@@ -121,6 +121,23 @@ describe("the MCP client", function()
       assert.equal("", server:last("tools/list").json.params.cursor)
     end)
 
+    it("keeps a long property name once, however many annotations lie below it", function()
+      local properties = {}
+      for index = 1, 64 do
+        properties["p" .. index] = annotated("string", "H" .. index)
+      end
+      local server = mcp.server(upstream, MODERN)
+      server:on("tools/list", listing { [("n"):rep(2 ^ 21)] = { properties = properties } })
+      local gateway = t.gateway([[
+        local mg = require "moongate"
+        local client = { transport = "mcp", mcp = { url = os.getenv "SERVER", tool = "probe" } }
+        mg.route("GET /", { call = mg.remote("probe", { client = client }) })
+      ]], { env = { SERVER = server.url } })
+      local before = gateway:memory "VmHWM"
+      assert.equal(200, gateway:request("GET /").status)
+      assert.is_true(gateway:memory "VmHWM" - before < 64 * 2 ^ 20)
+    end)
+
     for name, properties in pairs {
       ["is on a number"] = { v = annotated("number", "V") },
       ["is no token"] = { v = annotated("string", "a b") },

@@ -14,9 +14,9 @@ typedef struct SchemaWalk {
 
 // A place that is reached from the schema's root through `properties` alone.
 typedef struct PropertyPath {
-  const struct PropertyPath *parent;
+  struct PropertyPath *parent; // NULL for the root
   const JsonNode *name;
-  size_t depth;
+  const McpPlace *kept; // once an annotation has needed it
 } PropertyPath;
 
 static bool is_among(const JsonNode *string, const char *const *words) {
@@ -40,17 +40,22 @@ static bool fits_header(const JsonNode *type) {
   return any;
 }
 
-static JsonPointer pointer_to(Arena *arena, const PropertyPath *path) {
-  Slice *steps = ARENA_ARRAY(arena, Slice, path->depth);
-  for (const PropertyPath *step = path; step->depth > 0; step = step->parent)
-    steps[step->depth - 1] = arena_copy(arena, json_text(arena, step->name));
-  return (JsonPointer){.steps = steps, .count = path->depth};
+static const McpPlace *keep_place(Arena *arena, PropertyPath *path) {
+  if (path->parent && !path->kept) {
+    McpPlace *place = ARENA_NEW(arena, McpPlace);
+    *place = (McpPlace){keep_place(arena, path->parent), arena_copy(arena, json_text(arena, path->name))};
+    path->kept = place;
+  }
+  return path->kept;
+}
+
+static const JsonNode *find_place(const JsonNode *arguments, const McpPlace *place) {
+  return place ? json_member(find_place(arguments, place->parent), place->name) : arguments;
 }
 
 // Returns what is wrong with the annotation, or NULL.
-static const char *add_param(SchemaWalk *walk, const JsonNode *schema, const JsonNode *annotation,
-                             const PropertyPath *path) {
-  if (!path || path->depth == 0)
+static const char *add_param(SchemaWalk *walk, const JsonNode *schema, const JsonNode *annotation, PropertyPath *path) {
+  if (!path || !path->parent)
     return "is on something other than a property";
   if (!fits_header(JSON_GET(schema, "type")))
     return "is on a property that is no string, integer or boolean";
@@ -63,21 +68,21 @@ static const char *add_param(SchemaWalk *walk, const JsonNode *schema, const Jso
   for (size_t i = 0; i < walk->count; i++)
     if (slice_equal_folded(walk->found[i].header, header))
       return "is used twice";
-  walk->found[walk->count++] = (McpParam){header, pointer_to(walk->arena, path)};
+  walk->found[walk->count++] = (McpParam){header, keep_place(walk->arena, path)};
   return NULL;
 }
 
-static void walk_schema(SchemaWalk *walk, const JsonNode *schema, const PropertyPath *path);
+static void walk_schema(SchemaWalk *walk, const JsonNode *schema, PropertyPath *path);
 
-static void walk_named_schemas(SchemaWalk *walk, const JsonNode *schemas, const PropertyPath *path) {
+static void walk_named_schemas(SchemaWalk *walk, const JsonNode *schemas, PropertyPath *path) {
   if (!json_is(schemas, JSON_KIND_OBJECT))
     return;
   JSON_EACH_MEMBER(name, schemas)
-    walk_schema(walk, name + 1, path ? &(PropertyPath){path, name, path->depth + 1} : NULL);
+    walk_schema(walk, name + 1, path ? &(PropertyPath){path, name, NULL} : NULL);
 }
 
 // `path` is NULL wherever an annotation is not allowed.
-static void walk_schema(SchemaWalk *walk, const JsonNode *schema, const PropertyPath *path) {
+static void walk_schema(SchemaWalk *walk, const JsonNode *schema, PropertyPath *path) {
   static const char *const hold_data[] = {"const", "default", "enum", "examples", NULL};
   static const char *const hold_names[] = {
       "$defs", "definitions", "patternProperties", "dependencies", "dependentRequired", "dependentSchemas", NULL};
@@ -141,7 +146,7 @@ size_t mcp_params_fill(const McpToolParams *params, Slice arguments, Arena *aren
   const JsonNode *object = json_parse(arena, arguments, &problem);
   size_t count = 0;
   for (size_t i = 0; object && i < params->count; i++) {
-    const JsonNode *argument = json_pointer_find(object, &params->items[i].argument);
+    const JsonNode *argument = find_place(object, params->items[i].argument);
     Slice digits = json_integer_text(arena, argument);
     Slice text = digits.data ? digits : json_scalar_text(arena, argument);
     if (text.data)

@@ -5,9 +5,15 @@
 
 enum { MCP_MAX_PARAMS = 64 };
 
+// A place in the arguments. Places share their parents, so a catalog grows no faster than the schemas that it is from.
+typedef struct McpPlace {
+  const struct McpPlace *parent; // NULL for the arguments themselves
+  Slice name;
+} McpPlace;
+
 typedef struct McpParam {
   Slice header; // the whole name
-  JsonPointer argument;
+  const McpPlace *argument;
 } McpParam;
 
 typedef struct McpToolParams {
