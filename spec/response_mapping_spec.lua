@@ -139,6 +139,16 @@ describe("a remote's reply", function()
       d.mentions(err.message, '"items[1].code", from "/data/1/sku"')
     end)
 
+    it("has a header repeated for each item, but not without bound", function()
+      local stamped = { { path = "", output = "items", each = { { header = "ETag", output = "version" } } } }
+      local function list_of(count, etag)
+        return { headers = { etag = etag }, body = "[" .. ("0"):rep(count, ",") .. "]" }
+      end
+      assert.equal('{"items":[{"version":"v"},{"version":"v"}]}', mapped(list_of(2, "v"), stamped))
+      local err = d.failure("mapping", map(list_of(2000, ("v"):rep(10000)), stamped))
+      d.mentions(err.message, '"items[1677].version"', "outside each")
+    end)
+
     it("must have a list there", function()
       d.mentions(d.failure("mapping", map('{"data":{}}', items)).message, "must be a list, not an object")
     end)

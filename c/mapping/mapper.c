@@ -152,6 +152,17 @@ static bool write_each(const Run *run, const Part *part, const JsonNode *list, c
   return true;
 }
 
+// Inside `each` a header is written for every item, so the output could grow as the square of the reply.
+static bool write_header(Output *output, const Type *type, const JsonNode *value, const Trail *trail) {
+  enum { MAX_HEADER_BYTES = 16 * 1024 * 1024 };
+  output->header_bytes += value->length;
+  if (output->header_bytes > MAX_HEADER_BYTES)
+    return output_refuse(output, trail, SLICE("would repeat more than 16 MiB of headers; map it once, outside each"));
+  if (!json_is_utf8((Slice){value->text, value->length}))
+    return output_refuse(output, trail, SLICE("must be UTF-8 text, but is not"));
+  return output_write(output, type, value, trail);
+}
+
 static bool write_mapping(const Run *run, const Part *part, const Trail *trail) {
   const Mapping *mapping = part->mapping;
   const JsonNode *value = run->found[mapping - run->mapper->mappings];
@@ -160,8 +171,8 @@ static bool write_mapping(const Run *run, const Part *part, const Trail *trail) 
   bool written = false;
   if (json_is_absent(value))
     output_refuse_absent(output, part->type, value, trail);
-  else if (mapping->from_header && !json_is_utf8((Slice){value->text, value->length}))
-    output_refuse(output, trail, SLICE("must be UTF-8 text, but is not"));
+  else if (mapping->from_header)
+    written = write_header(output, part->type, value, trail);
   else
     written = mapping->each ? write_each(run, part, value, trail) : output_write(output, part->type, value, trail);
   output->header = SLICE_NONE;

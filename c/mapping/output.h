@@ -8,8 +8,9 @@
 typedef struct Output {
   Buffer text;
   Arena *scratch;
-  bool from_reply; // errors then also say where in the reply the value is
-  Slice header;    // set while the value is that reply header's
+  bool from_reply;     // errors then also say where in the reply the value is
+  Slice header;        // set while the value is that reply header's
+  size_t header_bytes; // how much has been taken from the reply's headers
   Result *failure;
 } Output;
 
