@@ -29,6 +29,10 @@ local function maps(output, ...)
   return { client = get(), output = output, response = { mappings = { ... } } }
 end
 
+local function nested(levels)
+  return { path = "", output = ("a"):rep(64, "."), each = levels > 1 and { nested(levels - 1) } or nil }
+end
+
 local function responds(response)
   response.mappings = { { path = "/a", output = "a" } }
   return { client = get(), response = response, cache = { name = "kept", ttl = "1m" } }
@@ -131,6 +135,7 @@ local request_cases = {
   { "a form for DELETE", sends(d.http("DELETE " .. URL), from("a", "form", "a")), "a DELETE request has no body" },
   { "a body and a form", sends(post(), from("a", "body", "/a"), from("b", "form", "b")), "cannot be mixed" },
   { "a body that is no pointer", sends(post(), from("a", "body", "a")), "request[1].body: must be a JSON Pointer" },
+  { "an endless pointer", sends(post(), from("a", "body", ("/a"):rep(200000))), "body: has more than 256 steps" },
   { "a pointer inside another", sends(post(), from("a", "body", "/a"), from("b", "body", "/a/b")), "overlaps" },
   { "a pointer around another", sends(post(), from("a", "body", "/a/b"), from("b", "body", "")), "overlaps" },
   { "an argument for HTTP", sends(post(), from("a", "argument", "a")), "is only for MCP remotes" },
@@ -187,6 +192,8 @@ refuses("the response", {
   { "an MCP source for HTTP", responds { source = "text" }, 'response.source: must be "json" for HTTP' },
   { "the HTTP source for MCP", with(responds { source = "json" }, { client = mcp {} }), '"result" for MCP' },
   { "a path that is no pointer", maps(nil, { path = "a", output = "a" }), "mappings[1].path: must be a JSON Pointer" },
+  { "an endless path", maps(nil, { path = ("/a"):rep(200000), output = "a" }), "path: has more than 256 steps" },
+  { "an output too deep to read back", maps(nil, nested(4)), "output: lies more than 256 levels deep" },
   { "a bad escape", maps(nil, { path = "/a~2", output = "a" }), "mappings[1].path: must be a JSON Pointer" },
   { "a path and a header", maps(nil, { path = "", header = "A", output = "a" }), "but has path and header" },
   { "no output", maps(nil, { path = "/a" }), "mappings[1].output: is required" },

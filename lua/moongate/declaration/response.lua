@@ -155,13 +155,18 @@ end
 ---@param mappings mg.ResponseMapping[]
 ---@param output mg.TypeInfo
 ---@param path string
-local function check_mappings(mappings, output, path)
+---@param above? integer how many levels of the output enclose these mappings
+local function check_mappings(mappings, output, path, above)
   local root = places.new()
   root.certain = true
   for index, mapping in ipairs(mappings) do
     local at = mistake.join(path, index)
     local output_at = mistake.join(at, "output")
     local steps, info = types.steps(mapping.output, output_at), output
+    local depth = (above or 0) + #steps
+    if depth > shapes.MAX_DEPTH then
+      mistake.raise(output_at, "lies more than %d levels deep in the output; make that flatter", shapes.MAX_DEPTH)
+    end
     for _, step in ipairs(steps) do
       info = types.step(info, step, output_at)
       if type(step) == "number" and step > MAX_INDEX then
@@ -174,7 +179,7 @@ local function check_mappings(mappings, output, path)
       local message = "%q is %s, but %s gives a %s; declare it as one"
       mistake.raise(output_at, message, mapping.output, types.name(info), mapping.each and "each" or "a header", wanted)
     elseif mapping.each then
-      check_mappings(mapping.each, info.item or types.anything, mistake.join(at, "each"))
+      check_mappings(mapping.each, info.item or types.anything, mistake.join(at, "each"), depth + 1)
     end
   end
   check_complete(root, output, "", path)

@@ -65,11 +65,21 @@ function shapes.selector(value, path)
   return value
 end
 
---- An RFC 6901 pointer, left as text.
----@type mg.Shape
-shapes.pointer = shape.where('a JSON Pointer such as "/user/name" ("" is the whole; ~ is written ~0)', function(value)
+--- How deep a JSON document may be.
+shapes.MAX_DEPTH = 256
+
+local pointer = shape.where('a JSON Pointer such as "/user/name" ("" is the whole; ~ is written ~0)', function(value)
   return type(value) == "string" and core.mapping.pointer(value)
 end)
+
+--- An RFC 6901 pointer, left as text.
+---@type mg.Shape
+function shapes.pointer(value, path)
+  if #core.mapping.pointer(pointer(value, path)) > shapes.MAX_DEPTH then
+    mistake.raise(path, "has more than %d steps, which is deeper than JSON may be; shorten it", shapes.MAX_DEPTH)
+  end
+  return value
+end
 
 ---@param authority string
 ---@param path string
