@@ -54,4 +54,4 @@ target_link_options(module PRIVATE -Wl,-z,nodelete)
 set_target_properties(module PROPERTIES PREFIX "" OUTPUT_NAME moongate)
 
 include(config/package/package.cmake)
-include(spec/fuzz/fuzz.cmake OPTIONAL)
+include(spec/fuzz/fuzz.cmake)
