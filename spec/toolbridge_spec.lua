@@ -166,6 +166,11 @@ describe("a toolbridge", function()
       ['{"error_code":"","error":{"code":"c","message":"d"},"user_guidance":{}}'] = failure("c", "d"),
       ['{"error_code":"a","message":"b","user_guidance":{"title":"T"}}'] = failure("a", "b", { title = "T" }),
       ['{"error_code":"a","message":"very-secret-credential has expired"}'] = failure("a", "*** has expired"),
+      ['{"error_code":"no very-secret-credential","message":"b"}'] = failure("no ***", "b"),
+      ['{"user_guidance":{"very-secret-credential":[1,"",{"a":"\\u0076ery-secret-credential?"},[]],"b":true}}'] = {
+        error = generic.error,
+        user_guidance = { ["***"] = { 1, "", { a = "***?" }, {} }, b = true },
+      },
       ['{"status":true,"error_code":5,"message":[],"error":"no"}'] = generic,
       ["{}"] = generic,
     } do

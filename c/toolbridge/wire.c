@@ -3,9 +3,6 @@
 #include "base/text.h"
 #include "client/mask.h"
 
-// A shorter credential could be an ordinary word of a message.
-enum { SHORTEST_MASKED = 8 };
-
 static Result *result_of_buffer(Buffer *json) {
   Result *result = result_of_json(buffer_slice(json));
   buffer_free(json);
@@ -128,18 +125,50 @@ static void write_error(Buffer *out, Slice code, Slice message) {
   buffer_append_char(out, '}');
 }
 
+static Slice masked(Arena *arena, Slice text, Slice credential) {
+  Buffer out = {0};
+  mask_append(&out, text, &credential, credential.length >= MASK_DISTINCT_LENGTH);
+  Slice copy = arena_copy(arena, buffer_slice(&out));
+  buffer_free(&out);
+  return copy;
+}
+
+// Each string is unescaped first, so that no spelling of the credential gets through.
+static void write_masked(Buffer *out, const JsonNode *node, Slice credential, Arena *arena) {
+  if (node->kind == JSON_KIND_STRING) {
+    text_append_quoted(out, masked(arena, json_text(arena, node), credential));
+    return;
+  }
+  if (node->kind < JSON_KIND_STRING) {
+    json_write(out, node);
+    return;
+  }
+  bool is_object = node->kind == JSON_KIND_OBJECT;
+  buffer_append_char(out, is_object ? '{' : '[');
+  size_t index = 0;
+  JSON_EACH_ITEM(child, node) { // of an object, keys and values in turn
+    if (index > 0)
+      buffer_append_char(out, is_object && index % 2 ? ':' : ',');
+    write_masked(out, child, credential, arena);
+    index++;
+  }
+  buffer_append_char(out, is_object ? '}' : ']');
+}
+
+// An endpoint that rejects a credential may well quote it, and all of this goes to a model or a user.
 static Result *read_refusal(const JsonNode *reply, Slice credential, Arena *arena) {
   const JsonNode *error = JSON_GET(reply, "error");
   Slice code = first_text(arena, JSON_GET(reply, "error_code"), JSON_GET(error, "code"), SLICE("tool_call_failed"));
   Slice text =
       first_text(arena, JSON_GET(reply, "message"), JSON_GET(error, "message"), SLICE("The tool call failed."));
-  Buffer message = {0}, out = {0};
-  // An endpoint that rejects a credential may well quote it, and the message goes to a model.
-  mask_append(&message, text, &credential, credential.length >= SHORTEST_MASKED);
-  write_error(&out, code, buffer_slice(&message));
-  write_labelled(&out, ",\"user_guidance\":", unless_empty(JSON_GET(reply, "user_guidance")));
+  Buffer out = {0};
+  write_error(&out, masked(arena, code, credential), masked(arena, text, credential));
+  const JsonNode *guidance = unless_empty(JSON_GET(reply, "user_guidance"));
+  if (guidance) {
+    buffer_append(&out, SLICE(",\"user_guidance\":"));
+    write_masked(&out, guidance, credential, arena);
+  }
   buffer_append(&out, SLICE("},true]"));
-  buffer_free(&message);
   return result_of_buffer(&out);
 }
 
