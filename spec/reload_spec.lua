@@ -155,6 +155,50 @@ describe("a reload", function()
       assert.are.equal(0, gateway:wait())
     end)
 
+    it("SIGTERM waits for no fetch that nobody awaits, of this config or an earlier one", function()
+      local text = [[
+        mg.server { drainTimeout = "1h", timeout = "1h" }
+        mg.cache("store")
+        local up = os.getenv "UP"
+        local bridge = mg.toolbridge("voice", { manifestUrl = up .. "/held", invokeUrl = up, timeout = "1h" })
+        mg.route("GET /prefetch/{key}", function(req) bridge:prefetch { credential = req.params.key } end)
+        mg.route("GET /stale", { call = mg.remote("stale", {
+          client = { transport = "http", http = { method = "GET", url = up .. "/stale" } },
+          cache = { name = "store", ttl = "1ms", stale = "1h" },
+        }) })
+      ]]
+      local gateway = start(text)
+      upstream:on("/stale", {}, { hold = true })
+      gateway:get "/prefetch/before"
+      assert(gateway:reload(text))
+      gateway:get "/prefetch/after"
+      t.eventually(function()
+        return gateway:get("/stale").status == 200 and upstream:count "/stale" == 2
+      end, "a refresh")
+      upstream:arrived(2, "/held")
+      assert.is_false(upstream:requests("/held")[1].abandoned)
+      gateway:stop()
+    end)
+
+    it("SIGTERM lets a prefetch finish for a request on another worker that awaits it", function()
+      local gateway = start [[
+        local up = os.getenv "UP"
+        local bridge = mg.toolbridge("voice", { manifestUrl = up .. "/held", invokeUrl = up })
+        mg.route("GET /prefetch", function() bridge:prefetch { credential = "c" } end)
+        mg.route("GET /tools", function() return bridge:definitions { credential = "c" } end)
+      ]]
+      upstream:on("/held", { hold = true, json = { version = "speechkit.toolbridge.v1", tools = { { name = "a" } } } })
+      local idle = gateway:connect()
+      idle:request "GET /prefetch"
+      local client = gateway:start "GET /tools"
+      upstream:arrived(1, "/held")
+      gateway:signal "TERM"
+      idle:rest()
+      upstream:release "/held"
+      assert.are.same({ { name = "a" } }, client:reply().json)
+      assert.are.equal(0, gateway:wait())
+    end)
+
     it("SIGTERM waits no longer than drainTimeout", function()
       local gateway = start(config(1, 'drainTimeout = "50ms"'), { errors = { "." } })
       gateway:start "GET /held"

@@ -62,7 +62,7 @@ Shared *generation_share(Generation *generation, const SharedKind *kind, Slice n
 }
 
 void generation_pin(Generation *generation, GenerationWork *work, void (*abort)(GenerationWork *work)) {
-  work->abort = abort;
+  *work = (GenerationWork){.abort = abort};
   LIST_INSERT_HEAD(&generation->work, work, entry);
 }
 
@@ -91,6 +91,13 @@ void generation_start(Generation *generation) {
 
 void generation_retire(Generation *generation) {
   run_hooks(&generation->retire_hooks);
+}
+
+void generation_stop(Generation *generation) {
+  generation->stopping = true;
+  for (GenerationWork *work = LIST_FIRST(&generation->work); work; work = LIST_NEXT(work, entry))
+    if (work->dismiss)
+      work->dismiss(work);
 }
 
 void generation_end(Generation *generation) {

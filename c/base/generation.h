@@ -15,6 +15,7 @@ struct Generation {
   Arena arena;
   bool committed;
   bool started;
+  bool stopping;                               // the process is, so work that nobody awaits is no longer worth doing
   void (*on_unpinned)(Generation *generation); // optional; the last pin has gone
   struct GenerationHook *commit_hooks, *start_hooks, *retire_hooks, *end_hooks;
   LIST_HEAD(, GenerationWork) work;
@@ -40,6 +41,8 @@ Shared *generation_share(Generation *generation, const SharedKind *kind, Slice n
 typedef struct GenerationWork {
   // The generation's time is up: fail or drop the work now, and unpin before returning.
   void (*abort)(struct GenerationWork *work);
+  // Optional, and set after pinning: the process is stopping, so end soon unless someone waits. It may not unpin.
+  void (*dismiss)(struct GenerationWork *work);
   LIST_ENTRY(GenerationWork) entry;
 } GenerationWork;
 
@@ -51,5 +54,7 @@ void generation_unpin(Generation *generation, GenerationWork *work);
 void generation_commit(Generation *generation);
 void generation_start(Generation *generation);
 void generation_retire(Generation *generation);
+// The process is stopping: dismisses the work.
+void generation_stop(Generation *generation);
 // Aborts the work that remains, runs the end hooks and frees the arena.
 void generation_end(Generation *generation);

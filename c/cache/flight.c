@@ -1,8 +1,8 @@
 // A flight runs on the loop of the caller who started it, its home, and only that thread touches its job or frees it.
 // A waiter belongs to its own caller's loop in the same way.
 //
-// A shard's lock guards its table, each of its flights' `listed`, `kept`, `abandoned` and `waiters`, and each waiter's
-// `flight`. Messages are posted under it, because a loop may be destroyed as soon as its thread has seen the change.
+// A shard's lock guards its table, each of its flights' flags and `waiters`, and each waiter's `flight`.
+// Messages are posted under it, because a loop may be destroyed as soon as its thread has seen the change.
 #include "cache/flight.h"
 
 #include "base/memory.h"
@@ -27,6 +27,7 @@ typedef struct Flight {
   Shard *shard;
   bool listed;    // in the table, where it can be joined
   bool kept;      // needs no waiter
+  bool dismissed; // needs one all the same, since its home is stopping
   bool abandoned; // `abandonment` has been posted, and will free the flight
   TAILQ_HEAD(, Waiter) waiters;
 
@@ -120,6 +121,24 @@ static void abandon(LoopMessage *message) {
   free(flight);
 }
 
+// The caller holds the shard's lock.
+static void abandon_if_unwanted(Flight *flight) {
+  if (flight->abandoned || !TAILQ_EMPTY(&flight->waiters) || (flight->kept && !flight->dismissed))
+    return;
+  unlist(flight);
+  flight->abandoned = true;
+  loop_post(flight->generation->loop, &flight->abandonment);
+}
+
+// Waiters on workers that are still draining may be aboard.
+static void dismiss(GenerationWork *work) {
+  Flight *flight = CONTAINER_OF(work, Flight, work);
+  pthread_mutex_lock(&flight->shard->lock);
+  flight->dismissed = true;
+  abandon_if_unwanted(flight);
+  pthread_mutex_unlock(&flight->shard->lock);
+}
+
 static void leave(void *work) {
   Waiter *waiter = work;
   Shard *shard = waiter->shard;
@@ -131,11 +150,7 @@ static void leave(void *work) {
   } else {
     TAILQ_REMOVE(&flight->waiters, waiter, entry);
     free(waiter);
-    if (TAILQ_EMPTY(&flight->waiters) && !flight->kept) {
-      unlist(flight);
-      flight->abandoned = true;
-      loop_post(flight->generation->loop, &flight->abandonment);
-    }
+    abandon_if_unwanted(flight);
   }
   pthread_mutex_unlock(&shard->lock);
 }
@@ -180,6 +195,9 @@ bool flights_join(Flights *flights, Generation *generation, FlightPlan plan, Pen
     return true;
   }
   generation_pin(generation, &flight->work, abort_flight);
+  flight->work.dismiss = dismiss;
+  if (generation->stopping)
+    dismiss(&flight->work);
   Result *result = plan.job->start(plan.job, plan.deadline, &flight->run);
   if (result)
     land(&flight->run, result);

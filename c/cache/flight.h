@@ -17,5 +17,6 @@ typedef struct FlightPlan {
 } FlightPlan;
 
 // Joins the key's flight and returns true, or starts one on the generation's loop. Either way `pending` is begun, and
-// is finished later on that loop. A flight is cancelled with its last waiter, unless some caller's `pending` was NULL.
+// is finished later on that loop. A flight is cancelled with its last waiter, unless some caller's `pending` was NULL
+// and the generation is not stopping.
 bool flights_join(Flights *flights, Generation *generation, FlightPlan plan, Pending *pending);

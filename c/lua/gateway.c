@@ -103,11 +103,16 @@ static void retire_app(ServerApp *app) {
   gateway_retire(gateway, gateway->drain_timeout, end_app);
 }
 
+static void stop_app(ServerApp *app) {
+  generation_stop(&CONTAINER_OF(app, Gateway, app)->generation);
+}
+
 Gateway *gateway_create(Process *process) {
   Gateway *gateway = memory_zeroed(sizeof *gateway);
   gateway_init(gateway, process, gateway_open_state());
   gateway->app.attach = attach_app;
   gateway->app.retire = retire_app;
+  gateway->app.stop = stop_app;
   lua_pushlightuserdata(gateway->state, gateway);
   lua_setfield(gateway->state, LUA_REGISTRYINDEX, OWNER_KEY);
   return gateway;

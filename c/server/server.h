@@ -23,9 +23,12 @@ struct ServerApp {
   void (*attach)(ServerApp *app, Loop *loop, Transport *transport);
   // On the worker's thread, when it will get no more requests. The app calls server_app_ended once its work is done.
   void (*retire)(ServerApp *app);
+  // Optional. On the worker's thread, retired or not, when the worker has no connection left and will get no more.
+  void (*stop)(ServerApp *app);
   // Set by the server.
   struct Worker *worker;
   STAILQ_ENTRY(ServerApp) entry;
+  LIST_ENTRY(ServerApp) live;
 };
 
 // On the worker's thread; the app may be freed straight afterwards.

@@ -12,7 +12,8 @@ static void report_stopped(LoopMessage *message) {
 
 void server_app_ended(ServerApp *app) {
   Worker *worker = app->worker;
-  if (--worker->live_apps > 0)
+  LIST_REMOVE(app, live);
+  if (!LIST_EMPTY(&worker->live_apps))
     return;
   worker->stopped = true;
   if (!worker->threaded)
@@ -30,7 +31,7 @@ static void adopt(Worker *worker, ServerApp *app) {
   ServerApp *previous = worker->app;
   worker->app = app;
   worker->limits = app->limits;
-  worker->live_apps++;
+  LIST_INSERT_HEAD(&worker->live_apps, app, live);
   if (worker->threaded)
     app->attach(app, worker->loop, worker->transport);
   if (previous)
@@ -76,6 +77,9 @@ static void finish_drain(Worker *worker) {
   ServerApp *app = worker->app;
   worker->app = NULL;
   timer_stop(&worker->drain_timer);
+  for (ServerApp *each = LIST_FIRST(&worker->live_apps); each; each = LIST_NEXT(each, live))
+    if (each->stop)
+      each->stop(each);
   retire(app);
 }
 

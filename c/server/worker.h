@@ -35,7 +35,7 @@ typedef struct Worker {
   ServerApp *app; // NULL once the last one has been retired
   ServerLimits limits;
   unsigned switches;
-  size_t live_apps;
+  LIST_HEAD(, ServerApp) live_apps;
   LIST_HEAD(, Connection) connections;
   SLIST_HEAD(, Workspace) spares;
   size_t spare_count;
