@@ -69,6 +69,25 @@ describe("the HTTP server", function()
     end
   end)
 
+  it("sends the whole of a large reply that was ready in the same turn as the next request", function()
+    local up, size = t.upstream():on("/held", { hold = true }), 16 * 1024 * 1024
+    local own = t.gateway(CONFIG .. [[
+      local http = { method = "GET", url = os.getenv "UP" .. "/held" }
+      local held = mg.remote("held", { client = { transport = "http", http = http } })
+      mg.route("GET /after/{n}", function(req) assert(held {}) return ("x"):rep(tonumber(req.params.n)) end)
+    ]], { env = { UP = up.url } })
+    local c = own:connect():send(get("/after/" .. size))
+    up:arrived(1)
+    own:signal "STOP"
+    up:release()
+    up:count() -- by now it has written its reply
+    c:send(get "/say/next")
+    own:signal "CONT"
+    assert.equal(200, own:get("/").status)
+    assert.equal(size, #c:reply().body)
+    assert.equal("next", c:reply().body)
+  end)
+
   it("answers a pipeline that is longer than its buffers", function()
     local requests = {}
     for index = 1, 1000 do

@@ -347,10 +347,13 @@ static void on_timer(Timer *timer) {
 }
 
 static void watch(struct event *event, bool *watching, bool wanted) {
-  if (wanted && !*watching)
+  if (wanted == *watching)
+    return;
+  // Also before adding: libevent does not add an event that is active, as one is after a wake that came in the same
+  // turn as input. That wake has nothing left to do.
+  event_del(event);
+  if (wanted)
     event_add(event, NULL);
-  else if (!wanted && *watching)
-    event_del(event);
   *watching = wanted;
 }
 
