@@ -20,15 +20,15 @@ describe("a remote over TLS", function()
     assert(remote("GET https://localhost:" .. up.port, trusting)())
   end)
 
-  it("trusts the system's authorities otherwise, and reads them once", function()
+  it("trusts the system's authorities otherwise, and reads them once, before it serves", function()
     local folder = t.folder { ["roots.pem"] = t.run({ "cat", files.ca }).stdout }
     local gateway = t.gateway([[
       local http = { method = "GET", url = os.getenv "UP" .. "/once" }
       mg.route("GET /", { call = mg.remote("r", { client = { transport = "http", http = http } }) })
     ]], { env = { UP = up.url, SSL_CERT_FILE = folder.path .. "/roots.pem" } })
     up:on("/once", { headers = { Connection = "close" } })
-    assert.equal(200, gateway:get("/").status)
     folder:write("roots.pem", "")
+    assert.equal(200, gateway:get("/").status)
     assert.equal(200, gateway:get("/").status)
   end)
 
@@ -138,6 +138,28 @@ describe("a remote with a proxy", function()
     })
     assert.same({ path = "/" }, call())
     proxy:wait_output("tunnel 127.0.0.1:" .. up.port)
+  end)
+
+  it("says when the proxy refuses a tunnel", function()
+    local err = fails("transport", remote("GET https://refused.test/", { http = { proxy = proxy.url } })())
+    assert.matches("the proxy refused the tunnel with status 407", err.message)
+    assert.is_false(err.sent)
+  end)
+
+  it("verifies a proxy that speaks TLS, and the upstream behind it", function()
+    local files, others = t.certificates(), t.certificates()
+    local secure = t.node("proxy.mjs", { files.cert, files.key })
+    local function through(up, ca)
+      return remote("GET " .. up.url, { http = { proxy = secure.url, tls = ca and { ca = ca } } })()
+    end
+    local up, stranger = t.upstream { tls = files }, t.upstream { tls = others }
+    assert.matches("the proxy's certificate was refused", fails("transport", through(up)).message)
+    assert.matches("the proxy's certificate was refused", fails("transport", through(stranger, others.ca)).message)
+    assert(through(up, files.ca))
+    assert.is_false(fails("transport", through(stranger, files.ca)).sent)
+    assert.equal(0, stranger:count())
+    local misnamed = fails("transport", through({ url = "https://other.test:" .. up.port }, files.ca))
+    assert.matches("the upstream's certificate was refused: it is for another host", misnamed.message)
   end)
 
   it("keeps the proxy's password out of its errors", function()

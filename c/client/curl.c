@@ -233,7 +233,7 @@ static void destroy(Transport *transport) {
   timer_stop(&curl->sweep);
   lanes_close(&curl->lanes);
   sockets_free(&curl->common.sockets);
-  X509_STORE_free(curl->common.system_trust);
+  trust_let_go(curl->common.process, curl->common.trust);
   resolver_let_go(curl->common.process, curl->resolver);
   free(curl);
 }
@@ -244,7 +244,7 @@ Transport *transport_create_curl(Process *process, Loop *loop) {
   Curl *curl = memory_alloc(sizeof *curl);
   *curl = (Curl){
       .transport = {start, cancel, set_paused, destroy},
-      .common = {.process = process, .sockets.loop = loop},
+      .common = {.process = process, .sockets.loop = loop, .trust = trust_hold(process)},
       .loop = loop,
       .resolver = resolver_hold(process),
   };

@@ -30,18 +30,18 @@ static int before_lookup(void *state, void *reserved, void *argument) {
 }
 
 // libcurl caches one store only, so that a private CA would have it read the system's again and again.
-static CURLcode use_system_trust(CURL *curl, void *context, void *argument) {
+static CURLcode use_system_trust(CURL *curl, void *context, void *trust) {
   (void)curl;
-  EasyCommon *common = argument;
-  if (!common->system_trust) {
-    common->system_trust = X509_STORE_new();
-    if (!common->system_trust)
-      return CURLE_OUT_OF_MEMORY;
-    X509_STORE_set_default_paths(common->system_trust);
-    X509_STORE_set_flags(common->system_trust, X509_V_FLAG_PARTIAL_CHAIN);
-  }
-  SSL_CTX_set1_cert_store(context, common->system_trust);
+  X509_STORE *store = trust_store(trust);
+  if (!store)
+    return CURLE_OUT_OF_MEMORY;
+  SSL_CTX_set1_cert_store(context, store);
   return CURLE_OK;
+}
+
+static const char *system_trust_folder(void) {
+  const char *folder = getenv(X509_get_default_cert_dir_env());
+  return folder ? folder : X509_get_default_cert_dir();
 }
 
 static void set_options(Easy *easy, const TransportOptions *options) {
@@ -49,6 +49,10 @@ static void set_options(Easy *easy, const TransportOptions *options) {
   curl_easy_setopt(curl, CURLOPT_CAINFO, options->ca);
   curl_easy_setopt(curl, CURLOPT_CA_CACHE_TIMEOUT, options->ca ? (long)PRIVATE_CA_SECONDS : 0L);
   curl_easy_setopt(curl, CURLOPT_SSL_CTX_FUNCTION, options->ca ? NULL : use_system_trust);
+  // A proxy's certificate may come from the private CA or from the system's. Without a private CA the callback above
+  // serves the proxy too, and libcurl would add any path given here to that shared store.
+  curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, options->ca);
+  curl_easy_setopt(curl, CURLOPT_PROXY_CAPATH, options->ca ? system_trust_folder() : NULL);
   curl_easy_setopt(curl, CURLOPT_SSLCERT, options->cert);
   curl_easy_setopt(curl, CURLOPT_SSLKEY, options->key);
   // The empty string keeps libcurl from reading proxy variables.
@@ -78,9 +82,9 @@ static void configure(Easy *easy) {
   curl_easy_setopt(curl, CURLOPT_NOPROXY, "");
   curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
+  curl_easy_setopt(curl, CURLOPT_PROXY_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
   curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-  curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, NULL);
-  curl_easy_setopt(curl, CURLOPT_SSL_CTX_DATA, common);
+  curl_easy_setopt(curl, CURLOPT_SSL_CTX_DATA, common->trust);
   curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, sockets_open);
   curl_easy_setopt(curl, CURLOPT_CLOSESOCKETFUNCTION, sockets_close);
   curl_easy_setopt(curl, CURLOPT_CLOSESOCKETDATA, &common->sockets);
@@ -253,15 +257,26 @@ void easy_set_addresses(Easy *easy, Slice addresses) {
   easy->progress.looked_up = true;
 }
 
+// libcurl's verdict is 0 for a chain that passed, and X509_V_ERR_UNSPECIFIED for one that it did not come to judge.
+static Result *describe_refused_certificate(const Easy *easy) {
+  const TransportOptions *options = easy->transfer->options;
+  long tunnel = 0, verdict = 0;
+  curl_easy_getinfo(easy->curl, CURLINFO_HTTP_CONNECTCODE, &tunnel);
+  bool of_proxy = options && slice_starts_with(slice_of(options->proxy), SLICE("https:")) && tunnel == 0;
+  curl_easy_getinfo(easy->curl, of_proxy ? CURLINFO_PROXY_SSL_VERIFYRESULT : CURLINFO_SSL_VERIFYRESULT, &verdict);
+  return RESULT_FAIL(FAILURE_TRANSPORT, "the %s's certificate was refused: %s", of_proxy ? "proxy" : "upstream",
+                     verdict > X509_V_ERR_UNSPECIFIED ? X509_verify_cert_error_string(verdict)
+                                                      : "it is for another host");
+}
+
 // libcurl's detailed messages may quote a URL, and with it a secret, so only its fixed phrases are used.
-static Result *describe_error(CURL *curl, CURLcode code) {
+static Result *describe_error(const Easy *easy, CURLcode code) {
+  CURL *curl = easy->curl;
   long detail = 0;
-  const char *cause = NULL;
-  if (code == CURLE_PEER_FAILED_VERIFICATION) {
-    curl_easy_getinfo(curl, CURLINFO_SSL_VERIFYRESULT, &detail);
-    cause = detail > X509_V_ERR_UNSPECIFIED ? X509_verify_cert_error_string(detail) : "it is for another host";
-    return RESULT_FAIL(FAILURE_TRANSPORT, "the upstream's certificate was refused: %s", cause);
-  }
+  if (code == CURLE_PEER_FAILED_VERIFICATION)
+    return describe_refused_certificate(easy);
+  if (curl_easy_getinfo(curl, CURLINFO_HTTP_CONNECTCODE, &detail) == CURLE_OK && detail >= 300)
+    return RESULT_FAIL(FAILURE_TRANSPORT, "the proxy refused the tunnel with status %ld", detail);
   if (code == CURLE_COULDNT_CONNECT && curl_easy_getinfo(curl, CURLINFO_OS_ERRNO, &detail) == CURLE_OK && detail)
     return RESULT_FAIL(FAILURE_TRANSPORT, "cannot connect: %s", strerror((int)detail));
   if (code == CURLE_BAD_CONTENT_ENCODING)
@@ -275,6 +290,6 @@ Result *easy_outcome(Easy *easy, CURLcode code) {
   if (easy->progress.failure)
     return result_retain(easy->progress.failure);
   if (code != CURLE_OK)
-    return describe_error(easy->curl, code);
+    return describe_error(easy, code);
   return easy->progress.head_is_in ? NULL : RESULT_FAIL(FAILURE_TRANSPORT, "the reply ended inside its head");
 }

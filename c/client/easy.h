@@ -4,14 +4,13 @@
 
 #include "client/sockets.h"
 #include "client/transport.h"
-
-#include <openssl/x509.h>
+#include "client/trust.h"
 
 // What the handles of one transport share.
 typedef struct EasyCommon {
   Process *process;
   Sockets sockets;
-  X509_STORE *system_trust; // loaded when it is first needed
+  Trust *trust;
 } EasyCommon;
 
 // What a handle knows of the transfer that it is running.
@@ -24,6 +23,7 @@ typedef struct EasyProgress {
   size_t received;
   size_t announced;  // the Content-Length, if it tells the body's size
   bool head_is_in;   // the final status and headers
+  bool in_http1;     // as the status line says
   bool wants_lookup; // libcurl stopped rather than look a name up itself
   bool looked_up;
   bool paused;

@@ -80,6 +80,7 @@ size_t easy_take_header(const char *line, size_t size, size_t length, void *argu
     return stop(easy, RESULT_FAIL(FAILURE_SIZE, "the reply's headers are larger than %d bytes", MAX_HEAD_BYTES));
   Slice text = {line, length};
   bool is_trailer = easy->progress.head_is_in;
+  easy->progress.in_http1 |= slice_starts_with(text, SLICE("HTTP/1"));
   if (is_trailer || length == 0 || slice_starts_with(text, SLICE("HTTP/")))
     return length;
   if (line[0] == '\r' || line[0] == '\n')

@@ -44,7 +44,12 @@ static int on_curl_socket(CURL *handle, curl_socket_t socket, int what, void *ar
   (void)socket_data;
   Lane *lane = argument;
   const Easy *easy = what == CURL_POLL_REMOVE ? easy_of(handle) : NULL;
-  sockets_watch(lane->lanes->sockets, socket, easy && easy->progress.paused ? CURL_POLL_NONE : what, &lane->owner);
+  if (what != CURL_POLL_REMOVE)
+    sockets_watch(lane->lanes->sockets, socket, what, &lane->owner);
+  else if (easy && easy->progress.paused)
+    sockets_watch(lane->lanes->sockets, socket, CURL_POLL_NONE, &lane->owner);
+  else
+    sockets_rest(lane->lanes->sockets, socket, !(easy && easy->progress.in_http1));
   return 0;
 }
 

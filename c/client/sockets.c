@@ -14,6 +14,7 @@ typedef struct Watch {
   SocketOwner *owner;
   short events; // as registered; 0 for none
   bool idle;
+  bool may_speak; // while idle
 } Watch;
 
 static void on_event(evutil_socket_t socket, short events, void *argument);
@@ -30,15 +31,17 @@ static void set_events(Watch *watch, curl_socket_t socket, short events) {
   event_add(&watch->event, NULL);
 }
 
-// libcurl takes a closed connection for a live one while a last message, such as TLS's close_notify, lies unread. It
-// would send the next call there, and one that is not repeatable would fail. So that message is thrown away.
+// libcurl takes any connection with unread bytes for a live one. If they are a last message, such as TLS's
+// close_notify, a call that is not repeatable would fail there. If they are a reply that nobody asked for, the next
+// call would take it for its own, and leave its own for the call after. So they are thrown away, with the connection.
 static void check_idle(Watch *watch, curl_socket_t socket) {
-  struct pollfd closed = {.fd = socket, .events = POLLRDHUP};
-  if (poll(&closed, 1, 0) != 1) {
-    // Still open, so the bytes are libcurl's to read later: an HTTP/2 ping, say.
+  struct pollfd spoilt = {.fd = socket, .events = watch->may_speak ? POLLRDHUP : POLLRDHUP | POLLIN};
+  if (poll(&spoilt, 1, 0) != 1) {
+    // The bytes are libcurl's: an HTTP/2 ping to read later, or a reply that it read earlier in this turn.
     set_events(watch, socket, EV_READ | EV_ET);
     return;
   }
+  shutdown(socket, SHUT_RDWR);
   char unread[4096];
   while (recv(socket, unread, sizeof unread, MSG_DONTWAIT) > 0)
     continue;
@@ -72,12 +75,17 @@ static Watch *watch_of(Sockets *sockets, curl_socket_t socket) {
 void sockets_watch(Sockets *sockets, curl_socket_t socket, int what, SocketOwner *owner) {
   Watch *watch = watch_of(sockets, socket);
   watch->owner = owner;
+  watch->idle = false;
+  set_events(watch, socket, (short)((what & CURL_POLL_IN ? EV_READ : 0) | (what & CURL_POLL_OUT ? EV_WRITE : 0)));
+}
+
+void sockets_rest(Sockets *sockets, curl_socket_t socket, bool may_speak) {
+  Watch *watch = watch_of(sockets, socket);
+  watch->may_speak = may_speak;
   // Only a connected socket is watched for reading alone, and only such a one is sure to end in sockets_close.
-  watch->idle = what == CURL_POLL_REMOVE && watch->events == EV_READ;
-  if (watch->idle)
-    return;
-  int wanted = what == CURL_POLL_REMOVE ? CURL_POLL_NONE : what;
-  set_events(watch, socket, (short)((wanted & CURL_POLL_IN ? EV_READ : 0) | (wanted & CURL_POLL_OUT ? EV_WRITE : 0)));
+  watch->idle = watch->events == EV_READ;
+  if (!watch->idle)
+    set_events(watch, socket, 0);
 }
 
 curl_socket_t sockets_open(void *sockets, curlsocktype purpose, struct curl_sockaddr *address) {

@@ -1,5 +1,7 @@
 #include "lua/bind.h"
 
+#include "client/trust.h"
+
 #define HANDLE "moongate.handle"
 
 typedef struct Handle {
@@ -128,4 +130,10 @@ TransportOptions bind_get_transport_options(lua_State *L, int index, Arena *aren
   }
   lua_pop(L, 1);
   return options;
+}
+
+void bind_prepare_upstream(Gateway *gateway, Slice url, const TransportOptions *options) {
+  bool serves = gateway->watch != NULL;
+  if (serves && !options->ca && slice_equal_folded(slice_cut(&url, ':'), SLICE("https")))
+    trust_prepare(&gateway->generation);
 }

@@ -45,6 +45,8 @@ const Slice *bind_get_slices(lua_State *L, int index, const char *key, Arena *ar
 Fields bind_get_fields(lua_State *L, int index, const char *key, Arena *arena);
 // The `tls` and `proxy` fields, copied into `arena`.
 TransportOptions bind_get_transport_options(lua_State *L, int index, Arena *arena);
+// For each upstream that a config declares: does on the loader's thread what its first call would do on a worker's.
+void bind_prepare_upstream(Gateway *gateway, Slice url, const TransportOptions *options);
 
 // Each part fills the table on top of the stack.
 typedef void BindPart(lua_State *L, Gateway *gateway);

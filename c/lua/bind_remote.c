@@ -41,6 +41,7 @@ static int open_remote(lua_State *L) {
       .attempts = bind_get_size(L, DETAILS, "attempts"),
       .backoff = bind_get_duration(L, DETAILS, "backoff"),
   };
+  bind_prepare_upstream(gateway, remote->url, &remote->options);
   bind_read_callable(L, COMMON, gateway, &remote->callable, &remote_kind, METER_REMOTE);
   remote->credential.inputs = bind_get_selectors(L, DETAILS, "resource_inputs", arena, &remote->credential.input_count);
   size_t failures = bind_get_size(L, DETAILS, "failures");

@@ -57,6 +57,7 @@ static int declare_oauth(lua_State *L) {
       .in_form = slice_equal(bind_get_slice(L, 2, "style"), SLICE("form")),
       .options = bind_get_transport_options(L, 2, &gateway->generation.arena),
   };
+  bind_prepare_upstream(gateway, settings.url, &settings.options);
   oauth_declare(&gateway->services, &settings);
   return 0;
 }

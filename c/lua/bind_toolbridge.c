@@ -21,6 +21,7 @@ static int open_bridge(lua_State *L) {
               .idle = bind_get_duration(L, 1, "sessionIdle")},
       .store = bind_get_handle(L, 1, "store", "Cache"),
   };
+  bind_prepare_upstream(gateway, options.manifest_url, &options.transport);
   bind_push_handle(L, "Toolbridge", toolbridge_open(&gateway->services, &options));
   return 1;
 }

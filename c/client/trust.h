@@ -1,0 +1,15 @@
+// The system's certificate authorities, read once for all workers. Reading them takes tens of milliseconds.
+#pragma once
+
+#include "base/generation.h"
+
+#include <openssl/x509.h>
+
+typedef struct Trust Trust;
+
+Trust *trust_hold(Process *process);
+void trust_let_go(Process *process, Trust *trust);
+// Reads them if nobody has yet. NULL if memory ran out.
+X509_STORE *trust_store(Trust *trust);
+// Reads them now, while the generation loads, so that no loop has to.
+void trust_prepare(Generation *generation);
