@@ -4,7 +4,7 @@ local CONFIG = [[
   local UP = os.getenv "UP"
   mg.server {
     idleTimeout = os.getenv "IDLE", timeout = os.getenv "TIMEOUT", drainTimeout = os.getenv "DRAIN",
-    maxResponseBytes = 1000,
+    maxResponseBytes = 1000, trustedProxies = os.getenv "TRUSTED" and { os.getenv "TRUSTED" },
   }
   mg.resources { dir = "secrets" }
   mg.oauth2("token", { url = UP .. "/token", clientId = "gateway", resource = "key" })
@@ -86,6 +86,18 @@ describe("mg.forward", function()
       ["x-forwarded-proto"] = "http",
       ["x-request-id"] = reply.headers["x-request-id"],
     }, reply.json.headers)
+  end)
+
+  it("passes on what a trusted proxy says of the client, less the hops that the client made up", function()
+    local sent = start(up, { TRUSTED = "127.0.0.0/8" }):get("/to/a", {
+      ["X-Forwarded-For"] = "198.51.100.9, 192.0.2.1",
+      ["X-Forwarded-Host"] = "front.example",
+      ["X-Forwarded-Proto"] = "https",
+    }).json.headers
+    assert.same(
+      { "192.0.2.1", "front.example", "https" },
+      { sent["x-forwarded-for"], sent["x-forwarded-host"], sent["x-forwarded-proto"] }
+    )
   end)
 
   it("passes on a valid traceparent", function()
