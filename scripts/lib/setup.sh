@@ -1,4 +1,4 @@
-# Shared by the scripts: the packages that each needs, and the two builds. Sourced from the repository's root.
+# Shared by the scripts: the packages that each needs, and the builds. Sourced from the repository's root.
 # shellcheck shell=bash disable=SC2034
 
 # Debian 12 has two LuaJIT flavours, which conflict. Either will do.
@@ -132,6 +132,13 @@ configure_sanitized() {
 build_sanitized() {
   configure_sanitized
   compile build/sanitize
+}
+
+# Also makes it the build that the specs run.
+build_threads() {
+  configure build/threads -DCMAKE_BUILD_TYPE=Debug -DMOONGATE_SANITIZE=thread
+  compile build/threads
+  export SANITIZED_BUILD=build/threads TSAN_OPTIONS="halt_on_error=1 suppressions='$PWD/spec/support/threads.supp'"
 }
 
 # nginx is in /usr/sbin, and some runs hold thousands of connections.

@@ -1,0 +1,237 @@
+// The soak's clients and its checks. It prints the upstream's URLs, reads the gateway's from a file once that is there,
+// and ends with a report in JSON.
+import { createHash } from 'node:crypto';
+import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import net from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Connection, format } from './connection.mjs';
+import { FAULTS, MANNERS, padding, startUpstream, WIRE } from './upstream.mjs';
+
+const CLIENTS = 12;
+const PAUSE_MS = 60;
+const TENANTS = ['acme', 'globex', 'initech', 'umbrella', 'hooli'];
+const UNCACHED = ['read', 'write', 'secure', 'oauth', 'modern', 'legacy', 'bridge'];
+const CACHED = ['memory', 'redis', 'over-memory', 'over-redis'];
+// How far the least of each may rise from the second quarter of the run to the last.
+const ALLOWANCE = { memory: 8 << 20, descriptors: 40, threads: 0 };
+
+const settings = JSON.parse(process.argv[2]);
+const report = { checks: {}, counts: {}, levels: {} };
+
+function generator(seed) {
+  let drawn = 0;
+  const next = () => createHash('sha256').update(`${seed} ${drawn++}`).digest().readUInt32BE() / 2 ** 32;
+  const below = (bound) => Math.floor(next() * bound);
+  return { below, chance: (odds) => next() < odds, pick: (list) => list[below(list.length)] };
+}
+
+function count(what) {
+  report.counts[what] = (report.counts[what] ?? 0) + 1;
+}
+
+function check(name, holds, detail) {
+  const entry = (report.checks[name] ??= { made: 0, failed: 0, examples: [] });
+  entry.made++;
+  if (!holds && ++entry.failed <= 5) entry.examples.push(detail.slice(0, 400));
+  return holds;
+}
+
+const seeds = generator(settings.seed);
+const newRandom = () => generator(seeds.below(2 ** 32));
+const upstream = await startUpstream(settings, newRandom(), check);
+const keys = Object.fromEntries(TENANTS.map((tenant) => [`key-of-${tenant}`, { tenant }]));
+console.log(JSON.stringify({ UP: upstream.url, SECURE: upstream.secure, KEYS: JSON.stringify(keys) }));
+while (!existsSync('gateway.json')) await sleep(20);
+const gateway = JSON.parse(readFileSync('gateway.json'));
+
+const ca = readFileSync(settings.ca);
+const jwts = Object.fromEntries(TENANTS.map((tenant) => [tenant, upstream.jwt(tenant)]));
+const invalidated = new Map(); // by backend and tenant, the newest version that an invalidation has followed
+const end = Date.now() + settings.seconds * 1000;
+const running = () => Date.now() < end && check('no crash', existsSync(`/proc/${gateway.pid}/fd/0`), 'it has ended');
+let serial = 0;
+
+function parse(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+// Each way to reach a call: its request, and where its reply has the record.
+const get = (prefix) => (name, input) => ({ line: `GET /${prefix}/${name}?${new URLSearchParams(input)}` });
+const DOORS = {
+  get: get('call'),
+  hasty: get('hasty'),
+  handler: get('handler'),
+  parallel: get('parallel'),
+  post: (name, input) => ({ line: `POST /call/${name}`, body: input }),
+  forward: (name, input) => ({ line: 'POST /forward', body: input }),
+  mcp: (name, input, tenant) => ({
+    line: 'POST /mcp',
+    token: `key-of-${tenant}`,
+    headers: { accept: 'application/json, text/event-stream', 'mcp-protocol-version': '2025-11-25' },
+    body: { jsonrpc: '2.0', id: 1, method: 'tools/call', params: { name, arguments: input } },
+    unwrap: (json) => json?.result?.structuredContent,
+    refused: (json) => json?.result?.isError,
+  }),
+  toolbridge: (name, input, tenant) => ({
+    line: 'POST /bridge/call',
+    token: `key-of-${tenant}`,
+    body: { version: WIRE, tool: name, args: input, session: { session_id: tenant } },
+    unwrap: (json) => json?.result_data,
+    refused: (json) => json?.status === 'error',
+  }),
+};
+
+function invent(random, doors = Object.keys(DOORS)) {
+  const [id, tenant, door] = [`n${++serial}`, random.pick(TENANTS), random.pick(doors)];
+  const cached = door !== 'forward' && random.chance(0.5);
+  const name = random.pick(cached ? CACHED : UNCACHED);
+  const input = cached
+    ? { id: String(random.below(random.chance(0.8) ? 2 : 40)), fault: random.pick(['none', 'none', 'flaky']) }
+    : { id, fault: random.pick(Object.keys(random.chance(0.3) ? FAULTS : MANNERS)) };
+  // A forwarded reply is not decoded.
+  if (door === 'forward' && input.fault === 'gzip') input.fault = 'none';
+  const floor = cached ? (invalidated.get(`${name.replace('over-', '')} ${tenant}`) ?? 0) : undefined;
+  return { id, tenant, door, name, input, floor, token: jwts[tenant], ...DOORS[door](name, input, tenant) };
+}
+
+function judge(request, reply) {
+  const { door, name, tenant, input, floor } = request;
+  const detail = `${request.id} ${door} ${name} ${tenant} ${JSON.stringify(input)}: ${reply?.status} ${reply?.body}`;
+  const faulty = input.fault in FAULTS;
+  count('requests');
+  if (reply) check('own reply', reply.id === request.id, detail);
+  // What a failing upstream sends is forwarded as it is.
+  if (door === 'forward' && faulty) return;
+  if (!check('right answer', reply, detail)) return;
+  const json = parse(reply.body);
+  const record = request.unwrap ? request.unwrap(json) : reply.status === 200 && json;
+  if (!record) {
+    const failed = request.refused ? request.refused(json) : reply.status === 502;
+    const late = door === 'hasty' && reply.status === 504;
+    count('failures, as planned');
+    return check('right answer', late || (failed && !(input.fault in MANNERS)), detail);
+  }
+  check('own reply', record.tenant === tenant && record.id === input.id, detail);
+  check('right answer', !faulty && record.padding === padding(tenant, input.id), detail);
+  if (floor !== undefined) check('invalidation', record.version >= floor, `older than ${floor}: ${detail}`);
+}
+
+const replyOrNone = (connection) => connection.reply().catch(() => undefined);
+const KEEPS_CONNECTION = Object.keys(DOORS).filter((door) => door !== 'forward');
+
+const HABITS = {
+  async plain(connection, random) {
+    const request = invent(random);
+    connection.socket.write(format(request));
+    judge(request, await replyOrNone(connection));
+    if (request.door === 'forward' && request.input.fault in FAULTS) connection.socket.destroy();
+  },
+  async pipelining(connection, random) {
+    const requests = Array.from({ length: 2 + random.below(6) }, () => invent(random, KEEPS_CONNECTION));
+    connection.socket.write(requests.map(format).join(''));
+    for (const request of requests) judge(request, await replyOrNone(connection));
+  },
+  async dribbling(connection, random) {
+    const request = invent(random, KEEPS_CONNECTION);
+    for (const piece of format(request).match(new RegExp(`.{1,${20 + random.below(60)}}`, 'gs'))) {
+      connection.socket.write(piece);
+      await sleep(2);
+    }
+    judge(request, await replyOrNone(connection));
+  },
+  async leaving({ socket }, random) {
+    const text = format(invent(random)) + format(invent(random));
+    socket.write(text.slice(0, random.chance(0.3) ? random.below(text.length) : undefined));
+    await sleep(random.below(30));
+    if (!socket.encrypted && !socket.connecting && random.chance(0.5)) socket.resetAndDestroy();
+    socket.destroy();
+  },
+};
+
+async function client(random) {
+  let connection;
+  while (running()) {
+    if (!connection || connection.socket.destroyed) connection = new Connection(random.pick(gateway.urls), ca);
+    const habit = random.chance(0.7) ? 'plain' : random.pick(['pipelining', 'dribbling', 'leaving']);
+    count(`${habit} turns`);
+    await HABITS[habit](connection, random);
+    await sleep(random.below(PAUSE_MS));
+  }
+}
+
+async function ask(url, line, token) {
+  const connection = new Connection(url, ca);
+  connection.socket.write(format({ id: `n${++serial}`, line, token }));
+  const reply = await replyOrNone(connection);
+  connection.socket.destroy();
+  return reply ?? {};
+}
+
+async function invalidate(random) {
+  const [backend, tenant] = [random.pick(['memory', 'redis']), random.pick(TENANTS)];
+  const version = upstream.change(tenant);
+  const { status, body } = await ask(gateway.urls[0], `POST /invalidate/${backend}`, jwts[tenant]);
+  check('right answer', status === 200 || (backend === 'redis' && status === 503), `invalidate: ${status} ${body}`);
+  if (status === 200) invalidated.set(`${backend} ${tenant}`, version);
+  count('invalidations');
+}
+
+let edition = 0;
+async function reload(random) {
+  const broken = random.chance(0.3);
+  writeFileSync('edition.new', broken ? random.pick(['return (', 'error "as planned"']) : `return ${++edition}`);
+  renameSync('edition.new', 'edition.lua');
+  const { status } = await ask(gateway.admin, 'POST /reload', gateway.secret);
+  const { body } = await ask(random.pick(gateway.urls), 'GET /edition');
+  check('reload', status === (broken ? 422 : 200) && parse(body)?.edition === edition, `${edition}: ${status} ${body}`);
+  count(broken ? 'broken reloads' : 'good reloads');
+}
+
+async function disturb(random) {
+  const command = random.pick(['FLUSHALL', 'SCRIPT FLUSH', 'CLIENT KILL TYPE normal', 'CLIENT PAUSE 700']);
+  net.connect(gateway.redis, '127.0.0.1').end(`${command}\r\n`).resume();
+  upstream.forgetTokensAndSessions();
+  for (const page of ['metrics', 'status']) {
+    const { status } = await ask(gateway.admin, `GET /${page}`, gateway.secret);
+    check('right answer', status === 200, `/${page}: ${status}`);
+  }
+  count('disturbances');
+}
+
+const samples = [];
+function sample() {
+  const status = readFileSync(`/proc/${gateway.pid}/status`, 'latin1');
+  const field = (name) => Number(status.match(new RegExp(`${name}:\\s*(\\d+)`))?.[1]);
+  const descriptors = readdirSync(`/proc/${gateway.pid}/fd`).length;
+  samples.push({ memory: field('VmRSS') * 1024, descriptors, threads: field('Threads') });
+}
+
+async function every(milliseconds, action) {
+  const random = newRandom();
+  for (await sleep(milliseconds / 2); running(); await sleep(Math.min(milliseconds, end - Date.now()))) {
+    await action(random);
+  }
+}
+
+await Promise.all([
+  ...Array.from({ length: CLIENTS }, () => client(newRandom())),
+  every(150, invalidate),
+  every(Math.min(2000, settings.seconds * 200), reload),
+  every(5000, disturb),
+  every(settings.seconds * 5, sample),
+]);
+
+for (const level of settings.levels) {
+  const least = (quarter) => {
+    const part = samples.slice((samples.length * quarter) / 4, (samples.length * (quarter + 1)) / 4);
+    return Math.min(...part.map((each) => each[level]));
+  };
+  report.levels[level] = [0, 1, 2, 3].map(least).join(', ');
+  check(`flat ${level}`, least(3) - least(1) <= ALLOWANCE[level], `by quarter: ${report.levels[level]}`);
+}
+writeFileSync('report.json', JSON.stringify(report));
+process.exit();

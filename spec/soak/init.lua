@@ -1,0 +1,54 @@
+-- Runs a soak: gateway.lua on two workers, between the clients of driver.mjs and the servers of upstream.mjs.
+local cjson = require "cjson"
+local utils = require "pl.utils"
+local t = require "spec.support"
+
+local FOLDER = t.root .. "/spec/soak/"
+local SECRET = "the-soak-secret"
+
+-- What a failing upstream causes. Any other error in the log fails the soak.
+local EXPECTED_ERRORS = { "reload refused" }
+for kind in ("status transport protocol decode mapping size timeout cache fail"):gmatch "%a+" do
+  table.insert(EXPECTED_ERRORS, ('"kind":"%s"'):format(kind))
+end
+
+---@class spec.SoakOptions
+---@field seconds number
+---@field seed integer
+---@field optimised? boolean sanitizers hold on to freed memory, so only then is memory checked
+---@field dishonest? boolean the upstream gives wrong answers
+---@field prelude? string Lua to run before the config
+
+---@class spec.SoakReport
+---@field checks table<string, { made: integer, failed: integer, examples: string[] }>
+---@field counts table<string, integer> of what was done
+---@field levels table<string, string> the least memory, descriptors and threads in each quarter of the run
+
+--- Raises unless the gateway ends cleanly.
+---@param options spec.SoakOptions
+---@return spec.SoakReport
+return function(options)
+  local tls, redis, folder = t.certificates(), t.redis(), t.folder { ["edition.lua"] = "return 0" }
+  local settings = cjson.encode {
+    seconds = options.seconds, seed = options.seed, dishonest = options.dishonest,
+    levels = { "descriptors", "threads", options.optimised and "memory" or nil },
+    ca = tls.ca, cert = tls.cert, key = tls.key,
+  }
+  local driver = t.spawn({ "node", FOLDER .. "driver.mjs", settings }, { cwd = folder.path })
+  local env = cjson.decode(driver:wait_output "^({.*})\n")
+  env.CA, env.CERT, env.KEY, env.REDIS, env.SECRET = tls.ca, tls.cert, tls.key, redis.url, SECRET
+
+  local gateway = t.gateway(nil, {
+    file = folder:write("gateway.lua", (options.prelude or "") .. assert(utils.readfile(FOLDER .. "gateway.lua"))),
+    env = env, listen = false, workers = 2, optimised = options.optimised, errors = EXPECTED_ERRORS,
+  })
+  folder:write("gateway.json", cjson.encode {
+    urls = { gateway.url, gateway:wait_output "listening on (https%S+)\n" },
+    admin = gateway.admin, pid = gateway.pid, redis = redis.port, secret = SECRET,
+  })
+
+  local status = driver:wait(options.seconds + 120)
+  gateway:stop()
+  assert(status == 0, driver:stderr())
+  return cjson.decode(folder:read "report.json")
+end

@@ -1,0 +1,45 @@
+local soak = require "spec.soak"
+
+local function failed_checks(report)
+  local failed = {}
+  for name, check in pairs(report.checks) do
+    failed[name] = check.examples[1]
+  end
+  return failed
+end
+
+describe("a short soak", function()
+  it("finds nothing wrong", function()
+    local report = soak { seconds = 5, seed = 1 }
+    assert.same({}, failed_checks(report))
+    assert.is_true(report.counts.requests > 20)
+  end)
+
+  it("notices wrong answers, and whatever leaks", function()
+    local leaks = [[
+      local ffi, mg = require "ffi", require "moongate"
+      ffi.cdef "int pthread_create(void *, void *, void *, void *)"
+      ffi.cdef "int pause(void); int dup(int); void *malloc(size_t);"
+      local parallel = mg.parallel
+      rawset(mg, "parallel", function(functions)
+        ffi.C.pthread_create(ffi.new "long[1]", nil, ffi.C.pause, nil)
+        ffi.fill(ffi.C.malloc(2 ^ 21), 2 ^ 21, 1)
+        for _ = 1, 20 do ffi.C.dup(0) end
+        return parallel(functions)
+      end)
+      package.loaded.edition = 0
+    ]]
+    local failed = failed_checks(soak { seconds = 4, seed = 1, optimised = true, dishonest = true, prelude = leaks })
+    for _, name in ipairs { "own reply", "right answer", "invalidation", "at most once", "reload", "flat memory",
+      "flat descriptors", "flat threads" } do
+      assert.truthy(failed[name], name)
+    end
+  end)
+
+  it("notices a crash", function()
+    local crash = 'rawset(require "moongate", "parallel", function() require("ffi").cast("int *", 0)[0] = 1 end)\n'
+    assert.error_matches(function()
+      soak { seconds = 30, seed = 1, optimised = true, prelude = crash }
+    end, "ended with status 139")
+  end)
+end)
