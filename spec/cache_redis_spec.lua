@@ -274,6 +274,27 @@ describe("Redis", function()
       assert.equal(0, gateway:terminate())
     end)
 
+    it("gives up a connection on which a reply comes that was not asked for", function()
+      local listener = assert(require("socket").bind("127.0.0.1", 0))
+      finally(function()
+        listener:close()
+      end)
+      listener:settimeout(30)
+      local info, port = "$8\r\nrun_id:a\r\n", select(2, listener:getsockname())
+      for _, writes in ipairs { { info .. "+OK\r\n" }, { info, "+OK\r\n" } } do
+        local gateway = t.gateway(('mg.cache("c", { redis = "redis://127.0.0.1:%d", timeout = "1h" })'):format(port))
+        local peer = assert(listener:accept())
+        peer:settimeout(30)
+        assert(peer:receive(#"*1\r\n$4\r\nINFO\r\n"))
+        for _, bytes in ipairs(writes) do
+          assert(peer:send(bytes))
+          assert.equal(404, gateway:get("/").status)
+        end
+        assert.equal("closed", select(2, peer:receive(1)))
+        peer:close()
+      end
+    end)
+
     it("counts a full or read-only server as down", function()
       local redis = t.redis()
       local cache = start(rig.redis_options(redis))

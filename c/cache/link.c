@@ -9,6 +9,9 @@
 #include <netinet/in.h>
 #include <stdio.h>
 
+// hiredis aborts the process on one of these, so it never gets to read one.
+#define UNASKED "a reply that was not asked for"
+
 static void on_silence(Timer *timer);
 
 static void expect_life(Link *link) {
@@ -80,7 +83,9 @@ static void on_io(evutil_socket_t descriptor, short what, void *argument) {
   // More commands are no sign of life, but they start the watch: not before now, in case this loop was busy.
   if (what != EV_TIMEOUT || !link->heard_at)
     expect_life(link);
-  if (what & EV_READ) {
+  if ((what & EV_READ) && link->replies_due == 0) {
+    link_break(link, "it closed the connection, or sent " UNASKED);
+  } else if (what & EV_READ) {
     redisAsyncHandleRead(link->context);
   } else {
     redisAsyncHandleWrite(link->context);
@@ -137,13 +142,15 @@ void link_open(Link *link) {
 }
 
 static void on_reply(redisAsyncContext *context, void *reply, void *argument) {
-  (void)context;
   Link *link = argument;
   if (!reply) // the context is being freed
     return;
   if (--link->replies_due == 0)
     link->heard_at = 0;
-  link->on_reply(link, reply);
+  if (link->replies_due == 0 && context->c.reader->pos < context->c.reader->len)
+    link_break(link, "it sent " UNASKED);
+  else
+    link->on_reply(link, reply);
 }
 
 void link_send(Link *link, Slice command) {
