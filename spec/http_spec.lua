@@ -88,6 +88,12 @@ describe("the HTTP server", function()
     assert.equal("next", c:reply().body)
   end)
 
+  it("reads chunks whose last LF arrives alone", function()
+    local c = gw:connect():send(chunked "1\r\na\r\n0\r\n\r")
+    gw:get "/" -- by now the rest has been read
+    assert.equal("a", c:send("\n"):reply().body)
+  end)
+
   it("answers a pipeline that is longer than its buffers", function()
     local requests = {}
     for index = 1, 1000 do
@@ -250,6 +256,9 @@ describe("the HTTP server", function()
     ["a length that overflows"] = post "Content-Length: 18446744073709551617",
     ["a length and chunks"] = post("Content-Length: 5\r\nTransfer-Encoding: chunked", "0\r\n\r\n"),
     ["chunks and a length"] = post("Transfer-Encoding: chunked\r\nContent-Length: 0", "0\r\n\r\n"),
+    ["chunks that end with a bare LF"] = chunked "0\r\n\n",
+    ["trailers that end with a bare LF"] = chunked "0\r\nA: b\r\n\n",
+    ["a CONNECT with chunks"] = chunked("0\r\n\r\n"):gsub("POST", "CONNECT"),
     ["another transfer coding"] = post("Transfer-Encoding: gzip, chunked", "0\r\n\r\n"),
     ["an empty transfer coding"] = post "Transfer-Encoding:",
     ["chunked twice"] = post("Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked", "0\r\n\r\n"),

@@ -106,9 +106,22 @@ static ReaderOutcome parse_head(Reader *reader, const ServerLimits *limits, Exch
   return *refusal ? READER_REFUSED : outcome;
 }
 
+// Whether the `count` bytes just parsed end with CRLF. llhttp also ends chunks at a bare LF, and those of a CONNECT
+// before they begin, where a proxy in front would see the body go on.
+static bool ends_with_crlf(const Reader *reader, size_t count) {
+  const char *end = request_bytes(reader) + reader->request.parsed;
+  return count > 0 && (count > 1 ? end[-2] == '\r' : reader->request.after_return);
+}
+
 static ReaderOutcome parse_chunks(Reader *reader, Result **refusal) {
+  size_t before = reader->request.parsed;
   ReaderOutcome outcome = run_parser(reader, unparsed(reader), refusal);
+  if (outcome == READER_WHOLE && !ends_with_crlf(reader, reader->request.parsed - before)) {
+    *refusal = HEAD_REFUSAL(400, "a chunked body must end with an empty line that ends with CRLF");
+    return READER_REFUSED;
+  }
   if (outcome == READER_NEEDS_MORE) {
+    reader->request.after_return = reader->input.data[reader->input.length - 1] == '\r';
     // The framing is spent, and must not pile up.
     reader->request.parsed = reader->request.head_length + reader->request.body_length;
     reader->input.length = reader->start + reader->request.parsed;

@@ -21,7 +21,8 @@ typedef struct Reader {
     size_t trailer_length;
     size_t accounted; // against maxBufferedBytes
     bool keep_alive;
-    bool moved; // since the exchange was pointed at the head
+    bool after_return; // the chunks so far end with a CR
+    bool moved;        // since the exchange was pointed at the head
   } request;
 } Reader;
 
