@@ -29,7 +29,8 @@ mg.route("GET /{tenant}/accounts/{id}", {
       profile = { name = account.name, internal_note = "No mapping reads this, so no caller sees it." },
       roles = account.roles,
       billing = { plan = account.plan, currency = "EUR" },
-      meta = { served_at = mg.now(), expires_in = 120 },
+      meta = { served_at = mg.now() },
+      expires_in = 120,
     }
   end,
 })
