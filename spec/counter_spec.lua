@@ -68,6 +68,17 @@ rig.each_backend(describe, "counters", function(options)
     assert.near(3590000, admit "a", 10000)
   end)
 
+  it("count only what they admit, so that a raised rate takes effect at once", function()
+    local name, admitted = named({}).name, 0
+    for _, rate in ipairs { 2, 3 } do
+      local limit = counter.rate_limit { name = name, rate = rate, per = 3600, store = store }
+      for _ = 1, 5 do
+        admitted = admitted + (counter.admit_rate(limit, "a") == 0 and 1 or 0)
+      end
+      assert.equal(rate, admitted)
+    end
+  end)
+
   it("admit again after the wait that they named", function()
     local admit = new_limit(1, 0.05)
     t.sleep((t.eventually(function()

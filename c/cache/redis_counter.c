@@ -20,13 +20,15 @@ static const char ADMIT_SESSION[] = REDIS_LUA_NOW
     "end\n"
     "return admitted and 0 or 1";
 
-// KEYS: the count in the key's window. ARGV: the rate, and the window's milliseconds. Gives the time to wait.
+// KEYS: the calls admitted in the window. ARGV: the rate, and the window's milliseconds. Gives the time to wait.
 static const char ADMIT_RATE[] = "local calls, left = redis.call('INCR', KEYS[1]), redis.call('PTTL', KEYS[1])\n"
                                  "if left < 0 or left > tonumber(ARGV[2]) then\n"
                                  "  left = tonumber(ARGV[2])\n"
                                  "  redis.call('PEXPIRE', KEYS[1], left)\n"
                                  "end\n"
-                                 "return calls <= tonumber(ARGV[1]) and 0 or math.max(left, 1)";
+                                 "if calls <= tonumber(ARGV[1]) then return 0 end\n"
+                                 "redis.call('DECR', KEYS[1])\n"
+                                 "return math.max(left, 1)";
 
 static void add_key(RedisCall *call, Slice kind, Slice name, Slice first, Slice second) {
   Hasher hasher;
