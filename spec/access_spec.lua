@@ -27,6 +27,8 @@ describe("auth as a function", function()
         null = function() return mg.json.null end,
         list = function() return mg.json.array {} end,
         inactive = function() return { user = "ada", active = false } end,
+        inactive_text = function() return { user = "ada", active = "false" } end,
+        inactive_zero = function() return { user = "ada", active = 0 } end,
         respond = function() return mg.respond(200, { user = "ada" }) end,
         forward = function(req) return mg.forward(req, "http://127.0.0.1:1/") end,
         excuse = function() return nil, "secret reason" end,
@@ -56,6 +58,7 @@ describe("auth as a function", function()
   end)
 
   local REFUSED = "nothing false true text number null list inactive respond forward excuse fail401"
+    .. " inactive_text inactive_zero"
   for outcome in REFUSED:gmatch "%S+" do
     it("refuses with 401 and a challenge after: " .. outcome, function()
       local reply = gateway:get("/as/" .. outcome)
@@ -113,6 +116,21 @@ describe("auth as a call", function()
       mg.route("GET /echo", { auth = auth, call = echo, bind = { tenant = "auth.tenant" } })
       mg.route("POST /echo", { auth = auth, call = echo, bind = { tenant = "auth.tenant" } })
       mg.route("GET /lenient", { auth = { call = lookup("lenient", { 404 }), bind = bind }, handler = function() end })
+
+      local role = mg.field("string", { default = "user" })
+      local function known(input) return input.token == "Bearer known" and { tenant = "acme" } or nil end
+      for name, call in pairs {
+        untyped = mg.operation("untyped", { run = known }),
+        typed = mg.operation("typed", { output = { tenant = "string?", role = role }, run = known }),
+        remote = mg.remote("defaulted", {
+          input = { token = "string" },
+          output = { tenant = "string?", role = role },
+          client = { transport = "http", http = { method = "GET", url = os.getenv "UP" .. "/me" } },
+          response = { accept = { 404 }, mappings = { { path = "/tenant", output = "tenant", optional = true } } },
+        }),
+      } do
+        mg.route("GET /by/" .. name, { auth = { call = call, bind = bind }, handler = function() end })
+      end
     ]],
       { env = { UP = upstream.url }, errors = { '"kind":"status"' } }
     )
@@ -142,6 +160,24 @@ describe("auth as a call", function()
   it("does not take an accepted 404 for an identity", function()
     upstream:on("/me", { status = 404 })
     assert_unauthorized(gateway:get("/lenient", bearer "unknown"))
+  end)
+
+  it("takes neither an operation that returns nothing, nor defaults alone, for an identity", function()
+    upstream:on("/me", { status = 404 }, { json = { tenant = "acme" } })
+    for _, path in ipairs { "/by/untyped", "/by/typed", "/by/remote" } do
+      assert_unauthorized(gateway:get(path, bearer "unknown"))
+      assert.equal(204, gateway:get(path, bearer "known").status)
+    end
+  end)
+
+  it("refuses at load a remote whose refusals look like its successes", function()
+    t.refuses(
+      [[mg.route("GET /", { handler = print, auth = { call = mg.remote("me", {
+        client = { transport = "http", http = { method = "GET", url = "http://localhost/me" } },
+        response = { accept = { 404 } },
+      }) } })]],
+      { "auth.call", "would admit anyone" }
+    )
   end)
 
   it("answers 401 for an identity that is not active", function()

@@ -57,7 +57,7 @@ describe("moongate check", function()
         local user = mg.auth.jwt { jwks = os.getenv "UP", issuer = "i", audience = "a" }
         mg.route("GET /open", { call = item })
         mg.route("GET /closed", { auth = user, handler = print })
-        mg.publish { mcp = "/mcp", auth = user, tools = { item } }
+        mg.publish { mcp = "/mcp", toolbridge = "/bridge", auth = user, tools = { item } }
       ]],
     })
     assert.are.equal(0, run.status, run.stderr)
@@ -65,8 +65,19 @@ describe("moongate check", function()
     assert.matches("GET /closed +handler\n", run.stdout)
     assert.matches("POST /mcp +handler\n", run.stdout)
     assert.matches("item +http remote, cached in results\n", run.stdout)
-    assert.matches("item +calls item, at /mcp\n", run.stdout)
+    assert.matches("item +calls item, at /mcp, /bridge\n", run.stdout)
     assert.are.equal(0, upstream:count())
+  end)
+
+  it("fails for keys that auth cannot use, without showing them", function()
+    local config = [[
+      mg.resources { dir = "." }
+      mg.auth.apiKey { resource = "keys" }
+      mg.auth.jwt { resource = "signing", issuer = "i", audience = "a" }
+    ]]
+    local expected = { '"keys" must be a JSON object', '"signing" holds no key' }
+    local message = t.refuses(config, expected, { files = { keys = "hunter2", signing = "hunter2" } })
+    assert.not_matches("hunter2", message)
   end)
 
   it("fails for a certificate that cannot be loaded", function()

@@ -43,6 +43,19 @@ describe("mg.publish", function()
     assert.same({ 1 }, gateway:get("/asked").json)
   end)
 
+  it("denies only its own tool when an allow raises, and logs why", function()
+    local gateway = t.gateway [[
+      local call = mg.operation("plain", { run = function() end })
+      local guarded = { call = call, name = "guarded", allow = function(identity) return identity.roles.admin end }
+      mg.publish { mcp = "/mcp", auth = function() return {} end, tools = { guarded, call } }
+    ]]
+    local tools = gateway:post("/mcp", LIST).json.result.tools
+    assert.same({ 1, "plain" }, { #tools, tools[1].name })
+    local request = { jsonrpc = "2.0", id = 1, method = "tools/call", params = { name = "guarded" } }
+    assert.equal(-32602, gateway:post("/mcp", request).json.error.code)
+    gateway:wait_log "gateway.lua:2: attempt to index"
+  end)
+
   it("stops answering a batch once its reply is large", function()
     local gateway = t.gateway [[
       local wordy = mg.operation("wordy", { description = ("x"):rep(9 * 1024 * 1024), run = print })

@@ -44,6 +44,9 @@ describe("the toolbridge server", function()
         toolbridge = "/limited", mcp = "/limited", auth = user, tools = tools,
         limit = { rate = 2, per = "1h", by = "auth.tenant" },
       }
+      mg.publish { toolbridge = "/guided", auth = false, tools = { mg.operation("advise", {
+        input = { guidance = "any" }, run = function(input) return mg.fail(409, "No.", input) end,
+      }) } }
       mg.server { timeout = "40s" }
     ]]
   end)
@@ -81,6 +84,12 @@ describe("the toolbridge server", function()
       user_guidance = { title = "Taken", body = "Offer another time." },
       request_id = reply.headers["x-request-id"],
     }, reply.json)
+  end)
+
+  it("always sends guidance as an object", function()
+    for guidance, body in pairs { ["Try again."] = "Try again.", [{ 1, 2 }] = "[1,2]" } do
+      assert.same({ body = body }, call("advise", { guidance = guidance }, { base = "/guided" }).json.user_guidance)
+    end
   end)
 
   it("names the field of a bad argument, and refuses one that is bound", function()

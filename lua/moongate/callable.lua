@@ -21,6 +21,7 @@ local types = require "moongate.types"
 ---@field explicit table<string, boolean> the inputs that a route or a tool must bind
 ---@field readOnly boolean?
 ---@field idempotent boolean?
+---@field accept integer[]? the statuses that a remote takes for a success with an empty body
 ---@field internal boolean? for Moongate's own use: it is not listed, and takes up no name
 ---@field path string for mistakes
 

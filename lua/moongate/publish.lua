@@ -25,6 +25,7 @@ local wire = require "moongate.publish.wire"
 ---@class mg.Publication
 ---@field name string what its counters are known by
 ---@field path string the root of its key paths
+---@field served_at string the paths of its tools, for people to read
 ---@field catalog mg.Catalog
 ---@field guard mg.Check
 ---@field count mg.Check counts one more request against the limit
@@ -81,7 +82,17 @@ local function compile(options, path)
   local store = options.store and cache.find(options.store, mistake.join(path, "store"))
   local context = { name = name, method = "POST", placeholders = {}, sealed = not tools.restricted, store = store }
   local guard, count = access.guard({ auth = options.auth, limit = options.limit }, context, path)
-  return { name = name, path = path, catalog = tools, guard = guard, count = count, store = store }
+  local paths = { options.mcp }
+  paths[#paths + 1] = options.toolbridge
+  return {
+    name = name,
+    path = path,
+    served_at = table.concat(paths, ", "),
+    catalog = tools,
+    guard = guard,
+    count = count,
+    store = store,
+  }
 end
 
 --- Serves remotes and operations to agents.

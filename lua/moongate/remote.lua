@@ -34,6 +34,7 @@ local function open(name, checked, path, backend)
     explicit = checked.explicit,
     readOnly = checked.readOnly,
     idempotent = checked.repeatable,
+    accept = checked.response.accept,
     path = path,
   }, function(common)
     return core.remote.open(common, checked.client, {

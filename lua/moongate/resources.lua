@@ -66,6 +66,18 @@ function resources.use(name, path, sent)
   end
 end
 
+--- The same for a resource that must be in some format, which `problems` then checks too.
+---@param name string
+---@param path string
+---@param read fun(): any, mg.Error?
+function resources.use_parsed(name, path, read)
+  resources.use(name, path)
+  local secret = declared.named "secret"[name]
+  if secret then
+    secret.read = read
+  end
+end
+
 --- What is wrong with each resource that the config names outright. It uses no network.
 ---@return string[]
 function resources.problems()
@@ -73,6 +85,7 @@ function resources.problems()
   for _, secret in ipairs(declared.list "secret") do
     if not declared.named "oauth2"[secret.name] then
       local _, err = core.resources.get(secret.name, secret.sent)
+      err = err or (secret.read and select(2, secret.read()))
       problems[#problems + 1] = err and err.message
     end
   end

@@ -8,6 +8,8 @@ local identity = {}
 
 local is_failure, is_reply = core.failure.is, core.route.is_reply
 local LIST = getmetatable(core.json.array {})
+-- Some issuers write false as text or as a number.
+local INACTIVE = { [false] = true, ["false"] = true, [0] = true }
 
 --- Whether `value` is a table and not a JSON list.
 ---@param value any
@@ -19,7 +21,7 @@ end
 ---@param value any
 ---@return boolean
 function identity.is(value)
-  return identity.is_object(value) and not is_failure(value) and not is_reply(value) and value.active ~= false
+  return identity.is_object(value) and not is_failure(value) and not is_reply(value) and not INACTIVE[value.active]
 end
 
 --- A deep copy of decoded JSON.

@@ -45,6 +45,41 @@ local auth_call = shape.record {
   bind = shape.optional(shape.table),
 }
 
+--- Whether an output is one that its type makes out of nothing.
+---@param output any
+---@param info mg.TypeInfo
+---@return boolean
+local function holds_only_defaults(output, info)
+  for name, value in pairs(output) do
+    local field = info.fields and info.fields[name]
+    local is_default = field
+      and field.default ~= nil
+      and core.json.encode_sorted(value) == core.json.encode_sorted(field.default)
+    if not (is_default or (field and field.fields and holds_only_defaults(value, field))) then
+      return false
+    end
+  end
+  return true
+end
+
+--- Gives the test for an output that names nobody. An operation that returns nothing succeeds, and so does a remote
+--- whose upstream refuses with a status that it accepts.
+---@param call mg.Callable
+---@param path string
+---@return fun(output: table, info: mg.TypeInfo): boolean
+local function nobody_test(call, path)
+  local has_fields = next(call.output.fields or {}) ~= nil
+  local accepts_refusal = math.max(0, unpack(call.accept or {})) >= 300
+  if accepts_refusal and not has_fields then
+    mistake.raise(path, "accepts error statuses and has no output, so it would admit anyone; remove response.accept")
+  elseif accepts_refusal or call.kind == "operation" then
+    return holds_only_defaults
+  end
+  return function(output)
+    return has_fields and next(output) == nil
+  end
+end
+
 ---@param auth mg.AuthCall
 ---@param context mg.GuardContext
 ---@param path string
@@ -53,14 +88,13 @@ local function identify_by_call(auth, context, path)
   local usage = { method = context.method, placeholders = context.placeholders, shared = true }
   local binder = binding.compile(auth.call, auth.bind, usage, mistake.join(path, "bind")).binder
   local lookup = core.route.binding(auth.call.handle, binder)
-  local has_fields = next(auth.call.output.fields or {}) ~= nil
+  local is_nobody = nobody_test(auth.call, mistake.join(path, "call"))
 
   return function(req)
     local text, err = lookup:invoke(req)
     if text then
-      -- A remote that accepts 404 answers so for a caller whom the upstream does not know.
-      local is_nobody = has_fields and text == "{}"
-      return not is_nobody and core.json.decode(text) or nil
+      local output = core.json.decode(text)
+      return not is_nobody(output, auth.call.output) and output or nil
     end
     if err.kind == "input" then
       return identity.unknown "the request's credentials are missing or malformed"

@@ -15,10 +15,9 @@ local RECHECK_SECONDS = 0.1
 ---@param path string
 ---@return mg.Watch
 function watch.resource(name, parse, path)
-  resources.use(name, path)
   local checked_at, text, value, problem = -math.huge, nil, nil, nil
 
-  return function(now)
+  local function current(now)
     if math.abs(now - checked_at) >= RECHECK_SECONDS then
       local latest, err = resources.secret(name)
       if not latest then
@@ -34,6 +33,11 @@ function watch.resource(name, parse, path)
     end
     return nil, core.failure.new { kind = "credential", message = ("resource %q %s"):format(name, problem) }
   end
+
+  resources.use_parsed(name, path, function()
+    return current(0)
+  end)
+  return current
 end
 
 return watch

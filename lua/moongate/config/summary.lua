@@ -26,7 +26,7 @@ local function published_tools()
   local tools = core.json.array {}
   for _, publication in ipairs(declared.list "publication") do
     for _, tool in ipairs(publication.catalog.tools) do
-      tools[#tools + 1] = { name = tool.name, call = tool.call.name, publication = publication.name:match "/.*" }
+      tools[#tools + 1] = { name = tool.name, call = tool.call.name, publication = publication.served_at }
     end
   end
   return tools

@@ -4,6 +4,7 @@ local binding = require "moongate.binding"
 local callable = require "moongate.callable"
 local core = require "moongate.core"
 local mistake = require "moongate.config.mistake"
+local runtime = require "moongate.runtime"
 local schema = require "moongate.schema"
 local shape = require "moongate.config.shape"
 
@@ -92,13 +93,25 @@ function catalog.compile(entries, identified, path)
   return self
 end
 
+--- An `allow` that raises denies its own tool, and takes no other with it.
+---@param tool mg.Tool
+---@param identity any
+---@return boolean
+local function allows(tool, identity)
+  local returned, verdict = pcall(tool.allow, identity)
+  if not returned then
+    runtime.log("error", "a tool is denied because its allow raised", { tool = tool.name, cause = tostring(verdict) })
+  end
+  return returned and verdict == true
+end
+
 --- Nothing for a tool that the caller may not use, so that it cannot be told from one that does not exist.
 ---@param name string
 ---@param identity any the caller's; there is one wherever a tool has `allow`
 ---@return mg.Tool?
 function Catalog:find(name, identity)
   local tool = self.named[name]
-  if tool and (not tool.allow or tool.allow(identity) == true) then
+  if tool and (not tool.allow or allows(tool, identity)) then
     return tool
   end
 end
@@ -125,7 +138,7 @@ function Catalog:listing(describe, path)
     for index, tool in ipairs(self.tools) do
       local allow = tool.allow
       if allow and verdicts[allow] == nil then
-        verdicts[allow] = allow(identity) == true
+        verdicts[allow] = allows(tool, identity)
       end
       if not allow or verdicts[allow] then
         visible[#visible + 1] = entries[index]

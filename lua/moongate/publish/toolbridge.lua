@@ -2,6 +2,7 @@
 local constants = require "moongate.constants"
 local core = require "moongate.core"
 local declared = require "moongate.config.declared"
+local identity = require "moongate.auth.identity"
 local json = require "moongate.json"
 local reply = require "moongate.reply"
 local scheme = require "moongate.auth.scheme"
@@ -16,10 +17,20 @@ local ADMITTED, SPENT = 0, 1
 
 local read_call = core.reader.new("string", "/tool", "string", "/session/session_id", "string", "/version")
 
+--- SpeechKit fails a call whose guidance is not an object.
+---@param guidance any
+---@return table
+local function as_object(guidance)
+  if guidance == nil or identity.is_object(guidance) then
+    return guidance or {}
+  end
+  return { body = type(guidance) == "string" and guidance or json.encode(guidance) }
+end
+
 ---@param code string
 ---@param message string
 ---@param retryable boolean?
----@param guidance table?
+---@param guidance any
 ---@return table
 local function failure(code, message, retryable, guidance)
   return {
@@ -28,7 +39,7 @@ local function failure(code, message, retryable, guidance)
     error_code = code,
     message = message,
     retryable = retryable == true,
-    user_guidance = guidance or {},
+    user_guidance = as_object(guidance),
   }
 end
 
