@@ -38,6 +38,11 @@ describe("moongate call", function()
     assert.matches('^{.*"total":1.50.*}\n$', run.stdout)
   end)
 
+  it("refuses a repeated field that is no list, and does not drop one of its values", function()
+    assert.matches('"q" is given twice', call("search", "q=a", "q=b").stderr)
+    assert.are.equal(0, upstream:count "/search")
+  end)
+
   it("reads each field as its declared type, on top of --input", function()
     call("search", "--input", '{"q":"old","limit":1}', "q=007", "limit=9007199254740993", "tags=1", "tags=b=c")
     assert.are.equal('{"limit":9007199254740993,"q":"007","tags":["1","b=c"]}', upstream:last("/search").body)

@@ -401,6 +401,17 @@ paths:
     end)
   end)
 
+  it("reads JSON that was saved as UTF-16", function()
+    local text = "\255\254" .. ('{"openapi": "3.0.0", "paths": {"/a": {"get": {}}}}'):gsub(".", "%0\0")
+    assert.matches("remotes.get_a", imported({ "openapi", "api.json" }, { ["api.json"] = text }).code)
+  end)
+
+  it("gives an empty module for a document with nothing to call", function()
+    local api = import "webhooks: {ping: {post: {}}}"
+    api:noted "ping: is skipped: a webhook"
+    api:noted "has no operation that can be imported"
+  end)
+
   it("says what is wrong with a file that it cannot read", function()
     assert.matches("api.yaml is not valid YAML: .*line: 2", refused("api.yaml", "a: 1\n b: ["))
     assert.matches("nested more than 256", refused("api.yaml", ("["):rep(300)))

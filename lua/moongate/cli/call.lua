@@ -26,7 +26,7 @@ end
 ---@param assignments { name: string, text: string }[]
 ---@return table
 local function assemble(callable, input, assignments)
-  local lists = {}
+  local lists, given = {}, {}
   for _, assignment in ipairs(assignments) do
     local name, text = assignment.name, assignment.text
     local info = callable.input.fields[name]
@@ -34,9 +34,12 @@ local function assemble(callable, input, assignments)
       lists[name] = lists[name] or json.array {}
       table.insert(lists[name], parse(text, info.item))
       input[name] = lists[name]
+    elseif given[name] then
+      error(("%s is given twice; only the items of a list can be repeated"):format(mistake.show(name)), 0)
     else
       input[name] = parse(text, info)
     end
+    given[name] = true
   end
   return input
 end

@@ -125,7 +125,7 @@ function document.read(path)
   local value, err = json.decode(text)
   if not err then
     return value
-  elseif text:find "^[%s\239\187\191]*{" and not path:find "%.ya?ml$" then
+  elseif path:find "%.json$" and not text:find "^\255\254" then -- libyaml also reads the UTF-16 that Windows saves
     error(("%s: %s"):format(path, err.message), 0)
   end
   local ok, outcome = pcall(yaml, text)
