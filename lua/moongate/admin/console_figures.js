@@ -73,10 +73,10 @@ const threeDigits = new Intl.NumberFormat("en", { notation: "compact", maximumSi
 const wholeNumber = new Intl.NumberFormat("en").format;
 
 // `units` is [size, name] from the largest down.
-const inUnits = (units) =>
+const inUnits = (units, round = (amount) => amount.toPrecision(3)) =>
   orDash((value) => {
     const [size, name] = units.find(([size]) => value >= size) ?? units.at(-1);
-    return `${wholeNumber((value / size).toPrecision(3))} ${name}`;
+    return `${wholeNumber(round(value / size))} ${name}`;
   });
 
 const asCount = orDash((value) => (value < 1e7 ? wholeNumber(value) : threeDigits(value)));
@@ -86,6 +86,6 @@ const inSeconds = inUnits([[1, "s"], [1e-3, "ms"]]);
 const asDuration = orDash((value) =>
   value < FIRST_BOUND ? `< ${inSeconds(FIRST_BOUND)}` : inSeconds(Number(value.toPrecision(2))),
 );
-const asUptime = inUnits([[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]]);
+const asUptime = inUnits([[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]], Math.floor);
 const asBytes = inUnits([[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"], [1, "B"]]);
 const counted = (count, noun, plural = `${noun}s`) => `${asCount(count)} ${count === 1 ? noun : plural}`;
