@@ -88,6 +88,24 @@ describe("durations", function()
   end)
 end)
 
+describe("a JSON declaration", function()
+  local mg = require "moongate"
+
+  local function with_limit(digits)
+    local http = '{"method":"GET","url":"http://127.0.0.1:1/","maxResponseBytes":' .. digits .. "}"
+    return mg.declaration('{"client":{"transport":"http","http":' .. http .. "}}")
+  end
+
+  it("may give Go's largest integer as a limit, but not its smallest", function()
+    assert.are.equal('remote "unbounded"', tostring(mg.remote("unbounded", assert(with_limit "9223372036854775807"))))
+    assert.matches("at least 0, not %-9", select(2, with_limit "-9223372036854775808").message)
+  end)
+
+  it("has a misplaced null called by that name", function()
+    assert.matches("client: must be a table, not null", select(2, mg.declaration '{"client":null}').message)
+  end)
+end)
+
 describe("a config", function()
   it("runs once in each worker", function()
     local gateway = t.gateway('print "config ran"', { workers = 3 })
@@ -145,9 +163,9 @@ describe("in plain Lua", function()
   end)
 
   it("a refresh that outlasted its time between two calls is neither joined nor stored", function()
-    local remote = stale_remote "1s"
+    local remote = stale_remote "2s"
     upstream:arrived(2, "/n")
-    t.sleep(1.05)
+    t.sleep(2.05)
     assert.are_not.equal(2, assert(remote()).reply)
   end)
 

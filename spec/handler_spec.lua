@@ -84,6 +84,11 @@ describe("a handler", function()
         reply[tonumber(req.params.member)] = { {}, {} }
         return reply
       end)
+      mg.route("GET /onward", function(req)
+        req.params.box, req.params.long = mg.json.integer "9007199254740993", 123456789012345
+        return mg.forward(req, os.getenv "UP" .. "/{box}/{long}")
+      end)
+      mg.route("GET /wrapped", { call = mg.operation("wrapped", { run = function() return remote {} end }) })
       mg.route("POST /deadline", { timeout = "50ms", handler = slow })
       mg.route("GET /cjson", function() return require("cjson").decode '{"a":[1,null]}' end)
       ]],
@@ -141,7 +146,8 @@ describe("a handler", function()
     assert.are.equal("text/html", gateway:get("/html").headers["content-type"])
   end)
 
-  it("keeps every digit of a number in a header", function()
+  it("keeps every digit of a number in a header, and in the URL that it forwards to", function()
+    assert.are.equal("/9007199254740993/123456789012345", gateway:get("/onward").json.url)
     local headers = gateway:get("/digits").headers
     assert.are.same({ "9007199254740993", "123456789012345", "true" }, { headers.box, headers.long, headers.flag })
   end)
@@ -192,7 +198,7 @@ describe("a handler", function()
   it("turns an upstream's refusal into a 502 that shows no address, however the err is returned", function()
     upstream:on("/remote", { status = 404, body = "private" })
     gateway:allow_errors "404"
-    for _, path in ipairs { "/remote", "/bare-err" } do
+    for _, path in ipairs { "/remote", "/bare-err", "/wrapped" } do
       local reply = gateway:get(path)
       assert.are.same({ 502, "status" }, { reply.status, reply.json.kind })
       assert.not_matches("127.0.0.1", reply.body, 1, true)

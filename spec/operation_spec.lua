@@ -77,6 +77,40 @@ describe("an operation", function()
     assert.are.same({ run = 3 }, call())
   end)
 
+  it("is invalidated with a remote that it called only if they share backend and partition", function()
+    mg.cache "together"
+    mg.cache "apart"
+    local remote = require("spec.support.calls").remote("GET " .. t.upstream().url .. "/any", {
+      cache = { name = "together", ttl = "1m", partition = { "tenant" } },
+    })
+    local runs, ops = {}, {}
+    for name, cache in pairs {
+      shared = { name = "together", ttl = "1m", partition = { "tenant" } },
+      unpartitioned = { name = "together", ttl = "1m" },
+      elsewhere = { name = "apart", ttl = "1m", partition = { "tenant" } },
+    } do
+      ops[name] = mg.operation(name, {
+        cache = cache,
+        run = function(input)
+          runs[name] = (runs[name] or 0) + 1
+          return remote(input)
+        end,
+      })
+    end
+    local drop = mg.operation("drop", {
+      run = function(input)
+        return { dropped = assert(remote:invalidate(input.tenant)) }
+      end,
+    })
+    for _ = 1, 2 do
+      for _, op in pairs(ops) do
+        assert(op { tenant = "a" })
+      end
+      assert.are.same({ dropped = 2 }, drop { tenant = "a" })
+    end
+    assert.are.same({ shared = 2, unpartitioned = 1, elsewhere = 1 }, runs)
+  end)
+
   it("raises when it waits on its own key, even through another", function()
     mg.cache "cycles"
     local first, second, raised

@@ -1,4 +1,6 @@
 -- Reports a mistake in the operator's code at the operator's own file and line.
+local core = require "moongate.core"
+
 local mistake = {}
 
 --- The innermost frame that is neither C nor Moongate's own Lua, as "file:line".
@@ -35,6 +37,8 @@ function mistake.show(value)
   local kind = type(value)
   if kind == "string" then
     return (("%q"):format(value):gsub("\\\n", "\\n"))
+  elseif kind == "userdata" then
+    return core.json.encode(value) or "a userdata" -- null, or a long integer
   end
   return (kind == "number" or kind == "boolean" or kind == "nil") and tostring(value) or "a " .. kind
 end

@@ -49,15 +49,22 @@ shape.name = shape.where("a non-empty UTF-8 string without control characters", 
   return type(value) == "string" and value:find "^[^%c]+$" and core.json.encode(value)
 end)
 
+local LARGEST = 2 ^ 53
+
 ---@param least integer
 ---@param most integer?
 ---@return mg.Shape
 function shape.integer(least, most)
   local wanted = most and ("a whole number from %d to %d"):format(least, most)
     or ("a whole number of at least %d"):format(least)
-  return shape.where(wanted, function(value)
-    return type(value) == "number" and value % 1 == 0 and value >= least and value <= (most or (2 ^ 53))
+  local check = shape.where(wanted, function(value)
+    return type(value) == "number" and value % 1 == 0 and value >= least and value <= (most or LARGEST)
   end)
+  return function(value, path)
+    -- Go says "no limit" with its largest integer, which JSON hands over in a box.
+    local long = not most and type(value) == "userdata" and tonumber(core.json.encode(value) or "")
+    return check(long and math.min(long, LARGEST) or value, path)
+  end
 end
 
 ---@param ... string
