@@ -174,7 +174,7 @@ describe("an output", function()
 
   it("is a mapping error where it breaks its type, without showing a value or a map's key", function()
     local err = d.failure("mapping", giving({ by = mg.map { "integer" } }, { by = { hidden = { 1, "hidden" } } }))
-    assert.equal('output "by.*[1]" must be an integer, not a string', err.message)
+    assert.matches(': output "by.*[1]" must be an integer, not a string', err.message, 1, true)
     d.mentions(d.failure("mapping", giving({ name = "string" }, {})).message, '"name" must be a string, but is missing')
     d.mentions(d.failure("mapping", giving({ n = mg.field("integer", { max = 1 }) }, { n = 2 })).message, "at most 1")
   end)
