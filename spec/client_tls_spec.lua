@@ -3,6 +3,21 @@ local calls = require "spec.support.calls"
 
 local fails, remote = calls.fails, calls.remote
 
+local function start_nginx(files, directives)
+  local port, folder = t.free_port(), t.folder()
+  folder:write("nginx.conf", ([[
+    daemon off; master_process off; pid nginx.pid; events {}
+    http {
+      access_log access.log; ssl_certificate %s; ssl_certificate_key %s;
+      client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+      server { listen 127.0.0.1:%d ssl http2; %s }
+    }
+  ]]):format(files.cert, files.key, port, directives))
+  local nginx = t.spawn { "nginx", "-e", "stderr", "-p", folder.path, "-c", "nginx.conf" }
+  nginx:wait_port(port)
+  return "https://127.0.0.1:" .. port, folder, nginx
+end
+
 describe("a remote over TLS", function()
   local files, up, trusting
   setup(function()
@@ -45,6 +60,22 @@ describe("a remote over TLS", function()
     fails("transport", remote("GET " .. mutual.url, trusting)())
   end)
 
+  it("shows a replaced client certificate on its next connection, even to a server that resumes sessions", function()
+    local url, folder = start_nginx(files, ([[
+      keepalive_timeout 0; ssl_session_cache builtin; ssl_verify_client on; ssl_client_certificate %s;
+      return 200 '"$ssl_client_s_dn"';
+    ]]):format(files.ca))
+    local function install(cert, key)
+      folder:write("both.pem", t.run({ "cat", cert, key }).stdout)
+    end
+    install(files.client_cert, files.client_key)
+    local both = folder.path .. "/both.pem"
+    local call = remote("GET " .. url, { http = { tls = { ca = files.ca, cert = both, key = both } } })
+    assert.equal("CN=client", assert(call()).reply)
+    install(files.cert, files.key)
+    assert.equal("CN=server", assert(call()).reply)
+  end)
+
   it("uses HTTP/2 where it is offered, with concurrent calls on one connection", function()
     local modern = t.upstream { tls = files, http2 = true }
     assert.equal("2.0", assert(remote("POST " .. modern.url, trusting)()).reply.version)
@@ -61,18 +92,8 @@ describe("a remote over TLS", function()
   end)
 
   it("loses no POST, and repeats none, when nginx retires its HTTP/2 connections", function()
-    local port, folder = t.free_port(), t.folder()
-    folder:write("nginx.conf", ([[
-      daemon off; master_process off; pid nginx.pid; events {}
-      http {
-        access_log access.log; keepalive_requests 10; ssl_certificate %s; ssl_certificate_key %s;
-        client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
-        server { listen 127.0.0.1:%d ssl http2; return 200 "{}"; }
-      }
-    ]]):format(files.cert, files.key, port))
-    local nginx = t.spawn { "nginx", "-e", "stderr", "-p", folder.path, "-c", "nginx.conf" }
-    nginx:wait_port(port)
-    local call = remote("POST https://127.0.0.1:" .. port, trusting)
+    local url, folder, nginx = start_nginx(files, 'keepalive_requests 10; return 200 "{}";')
+    local call = remote("POST " .. url, trusting)
     local _, errors = calls.at_once(8, function()
       for _ = 1, 25 do
         assert(call())

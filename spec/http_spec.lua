@@ -191,15 +191,14 @@ describe("the HTTP server", function()
   end)
 
   it("sends replies of 20 KB without waiting for an acknowledgement", function()
-    local best = math.huge
-    for _ = 1, 10 do
+    t.eventually(function()
       local c, began = gw:connect(), t.now()
       for _ = 1, 4 do
         assert.equal(20480, #c:request("GET /bytes/20480").body)
       end
-      best = math.min(best, t.now() - began)
-    end
-    assert.is_true(best < 0.04)
+      c:close()
+      return t.now() - began < 0.04
+    end, "four replies within one delayed acknowledgement")
   end)
 
   it("takes the path, the query and the host from an absolute target", function()
