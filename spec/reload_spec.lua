@@ -95,6 +95,39 @@ describe("a reload", function()
     assert.are.same({ [1] = true }, versions { gateway:connect(), gateway:connect(), gateway:connect() })
   end)
 
+  it("is refused when a file changes between one worker's load and the next", function()
+    local gateway = start(config(1))
+    local rewrite = 'require "part"; local file = io.open("part.lua", "a"); file:write " "; file:close()'
+    local reloaded, entry = gateway:reload(config(2) .. rewrite)
+    assert.is_false(reloaded)
+    assert.matches("changed while it was being loaded", entry.message)
+  end)
+
+  it("takes declarations in any order, as `pairs` gives them, and shares their results between workers", function()
+    local text = [[
+      mg.cache("store")
+      local names, mappings = {}, {}
+      for index = 1, 50 do names["name" .. index] = true end
+      for name in pairs(names) do
+        mg.route("GET /" .. name, { call = mg.operation(name, {
+          cache = { name = "store", ttl = "1h" }, run = function() return { at = tostring {} } end,
+        }) })
+      end
+    ]]
+    local gateway = start(text, { workers = 4 })
+    local bodies = t.replies(gateway:start_many(8, "GET /name1"))
+    for _, reply in ipairs(bodies) do
+      assert.are.equal(bodies[1].body, reply.body)
+    end
+    assert(gateway:reload(text .. [[
+      for name in pairs(names) do table.insert(mappings, { path = "/" .. name, output = name }) end
+      mg.remote("wide", {
+        client = { transport = "http", http = { method = "GET", url = os.getenv "UP" } },
+        response = { mappings = mappings },
+      })
+    ]]))
+  end)
+
   it("refuses a change to listen or workers as needing a restart", function()
     local gateway = start(config(1, 'listen = "127.0.0.1:0", workers = 1'), { listen = false, workers = false })
     for key, settings in pairs {

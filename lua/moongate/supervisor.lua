@@ -74,7 +74,7 @@ function Supervisor:stage()
   self.workers = self.workers or summary.settings.workers or usable_cpus()
   for _ = 2, self.workers do
     if self:stage_one().source ~= summary.source then
-      error("the config changed while it was being loaded, or declares something different each time", 0)
+      error("the config changed while it was being loaded; try again", 0)
     end
   end
   for index, listener in ipairs(summary.settings.listen) do

@@ -7,7 +7,12 @@ local mistake = require "moongate.config.mistake"
 local declared = {
   --- The config file's folder; the current one outside a gateway.
   folder = ".",
-  --- A digest of the source of the config and its modules, complete once the config has loaded.
+  --- The text of each file that the config is made of.
+  ---@type string[]
+  sources = {},
+  --- A digest of those, once the config has loaded.
+  files_digest = "",
+  --- The same of those and of each declaration, which may also depend on the environment.
   source_digest = "",
   --- True under moongate.testing.
   testing = core.testing.stubbed,
@@ -101,6 +106,16 @@ function declared.seal()
     finish()
   end
   sealed = true
+end
+
+--- Notes that the config is made of this text too.
+---@param text string
+---@return string text
+function declared.note_source(text)
+  if not declared.is_sealed() then
+    table.insert(declared.sources, text)
+  end
+  return text
 end
 
 return declared

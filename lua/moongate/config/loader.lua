@@ -6,18 +6,26 @@ local sandbox = require "moongate.config.sandbox"
 
 local loader = {}
 
---- Covers the text of the config and its modules, and each declaration, which may come from a file or the environment.
+--- Their order does not count: a config may loop with `pairs`, whose order differs from one Lua state to the next.
+---@param texts string[]
 ---@return string
-local function digest_source()
+local function digest_of(texts)
   local crypto = require "moongate.crypto"
   local parts = {}
-  for _, text in ipairs(sandbox.sources) do
-    parts[#parts + 1] = crypto.sha256(text)
+  for index, text in ipairs(texts) do
+    parts[index] = crypto.sha256(text)
   end
-  for _, each in ipairs(declared.list "callable") do
-    parts[#parts + 1] = crypto.sha256(each.identity)
-  end
+  table.sort(parts)
   return crypto.hex(crypto.sha256(table.concat(parts)))
+end
+
+local function take_digests()
+  declared.files_digest = digest_of(declared.sources)
+  local texts = { declared.files_digest }
+  for _, each in ipairs(declared.list "callable") do
+    texts[#texts + 1] = each.name .. "\0" .. each.identity
+  end
+  declared.source_digest = digest_of(texts)
 end
 
 ---@param raised any
@@ -45,7 +53,7 @@ function loader.load(path)
     error(problem, 0)
   end
   declared.seal()
-  declared.source_digest = digest_source()
+  take_digests()
   core.runtime.end_loading(declared.source_digest)
 end
 

@@ -22,10 +22,6 @@ local environment = setmetatable({}, {
 visible._G = environment
 visible.module = nil
 
---- The text of every file loaded so far, in order.
----@type string[]
-sandbox.sources = {}
-
 ---@param chunk function?
 ---@param problem string?
 ---@return function?
@@ -52,10 +48,7 @@ local function read_source(path)
   if not text then
     return nil, "cannot read " .. problem
   end
-  if not declared.is_sealed() then
-    table.insert(sandbox.sources, text)
-  end
-  return text
+  return declared.note_source(text)
 end
 
 --- The line of a file's own `return`, taken to be the last of those that are indented least.

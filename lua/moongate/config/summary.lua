@@ -35,7 +35,7 @@ end
 ---@return table
 return function()
   return {
-    source = declared.source_digest,
+    source = declared.files_digest,
     settings = server.settings(),
     resources = resources.folder(),
     routes = list("route", function(route)

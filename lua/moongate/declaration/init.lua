@@ -2,6 +2,7 @@
 local cache = require "moongate.declaration.cache"
 local client = require "moongate.declaration.client"
 local core = require "moongate.core"
+local declared = require "moongate.config.declared"
 local mistake = require "moongate.config.mistake"
 local request = require "moongate.declaration.request"
 local response = require "moongate.declaration.response"
@@ -158,7 +159,7 @@ end
 function declaration.check(given, additions, path)
   if type(given) == "string" then
     path = ("%s in %s:"):format(path:gsub(":$", ""), given)
-    given = decode_object(shapes.read_file(given, path), path)
+    given = decode_object(declared.note_source(shapes.read_file(given, path)), path)
   end
   local merged = {}
   for _, part in ipairs { shape.table(given, path), shape.optional(shape.table)(additions, path) } do
