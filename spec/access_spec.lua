@@ -123,8 +123,8 @@ describe("auth as a call", function()
         untyped = mg.operation("untyped", { run = known }),
         typed = mg.operation("typed", { output = { tenant = "string?", role = role }, run = known }),
         remote = mg.remote("defaulted", {
-          input = { token = "string" },
           output = { tenant = "string?", role = role },
+          request = { { input = "token", header = "Authorization" } },
           client = { transport = "http", http = { method = "GET", url = os.getenv "UP" .. "/me" } },
           response = { accept = { 404 }, mappings = { { path = "/tenant", output = "tenant", optional = true } } },
         }),
@@ -147,6 +147,7 @@ describe("auth as a call", function()
   it("answers 401 for a missing input, without asking", function()
     upstream:on("/me", { json = { tenant = "acme" } })
     assert_unauthorized(gateway:get "/echo?token=x")
+    assert_unauthorized(gateway:get "/by/remote")
     assert.equal(0, upstream:count "/me")
   end)
 

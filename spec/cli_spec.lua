@@ -119,6 +119,12 @@ describe("moongate test", function()
     assert.are.equal(1, run.status)
   end)
 
+  it("exits with 2 for an argument that busted does not know", function()
+    local run = t.moongate { "test", "--nope" }
+    assert.matches("--nope", run.stderr, 1, true)
+    assert.are.equal(2, run.status)
+  end)
+
   it("passes other arguments to busted", function()
     local run = t.moongate({ "test", "--filter", "passes", "-c", "other.lua" }, { cwd = t.folder(files).path })
     assert.matches("2 successes / 0 failures / 0 errors", run.stdout)

@@ -80,24 +80,52 @@ local function nobody_test(call, path)
   end
 end
 
+--- The headers and query keys that are bound to inputs with no type. Those count as optional elsewhere, but here the
+--- lookup would then be made with no credential.
+---@param call mg.Callable
+---@param sources table<string, mg.ParsedSource>
+---@return mg.CredentialPlace[]
+local function untyped_places(call, sources)
+  local places = {}
+  for name, source in pairs(sources) do
+    local field = call.input.fields[name]
+    if source.bound and (source.from == "header" or source.from == "query") and (not field or field.kind == "any") then
+      places[#places + 1] = source
+    end
+  end
+  return places
+end
+
+---@return nil
+---@return mg.Error
+local function refuse_input()
+  return identity.unknown "the request's credentials are missing or malformed"
+end
+
 ---@param auth mg.AuthCall
 ---@param context mg.GuardContext
 ---@param path string
 ---@return mg.Identify
 local function identify_by_call(auth, context, path)
   local usage = { method = context.method, placeholders = context.placeholders, shared = true }
-  local binder = binding.compile(auth.call, auth.bind, usage, mistake.join(path, "bind")).binder
-  local lookup = core.route.binding(auth.call.handle, binder)
+  local bound = binding.compile(auth.call, auth.bind, usage, mistake.join(path, "bind"))
+  local lookup = core.route.binding(auth.call.handle, bound.binder)
+  local required = untyped_places(auth.call, bound.sources)
   local is_nobody = nobody_test(auth.call, mistake.join(path, "call"))
 
   return function(req)
+    for _, place in ipairs(required) do
+      if not scheme.credential(place, req) then
+        return refuse_input()
+      end
+    end
     local text, err = lookup:invoke(req)
     if text then
       local output = core.json.decode(text)
       return not is_nobody(output, auth.call.output) and output or nil
     end
     if err.kind == "input" then
-      return identity.unknown "the request's credentials are missing or malformed"
+      return refuse_input()
     end
     if err.kind == "status" and REFUSING_STATUSES[err.status] then
       return nil
