@@ -7,5 +7,6 @@
 enum { MASK_DISTINCT_LENGTH = 8 };
 
 // Appends `text` with "***" for each stretch that shows one of `secrets`, or what follows a secret's scheme (the token
-// of "Bearer token"). Empty and absent secrets hide nothing, and short ones only where they are a whole word.
+// of "Bearer token"): as it is, percent-encoded, escaped for JSON or in base64. Empty and absent secrets hide nothing,
+// and short ones only where they are a whole word.
 void mask_append(Buffer *out, Slice text, const Slice *secrets, size_t count);

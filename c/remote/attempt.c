@@ -30,9 +30,19 @@ static void observe_reply(const Fetch *fetch, int status) {
                            loop_now(services_of(fetch)->generation->loop) - fetch->attempt_began);
 }
 
-static Result *map_reply(const Fetch *fetch, PlanReply reply) {
+typedef struct StepObserver {
+  PlanObserver plan;
+  Fetch *fetch;
+} StepObserver;
+
+static void observe_step(PlanObserver *observer, const PlanStep *step) {
+  disclose_step(CONTAINER_OF(observer, StepObserver, plan)->fetch, step);
+}
+
+static Result *map_reply(Fetch *fetch, PlanReply reply) {
+  StepObserver steps = {{observe_step}, fetch};
   reply.unix_now = clock_unix(&services_of(fetch)->generation->process->clock);
-  reply.observer = fetch->observer ? &fetch->observer->plan : NULL;
+  reply.observer = fetch->observer ? &steps.plan : NULL;
   return plan_map_reply(fetch->remote->plan, &reply);
 }
 
@@ -51,7 +61,7 @@ static void join_text_blocks(Buffer *out, const JsonNode *result, Arena *scratch
   }
 }
 
-static Result *map_tool_output(const Fetch *fetch, const McpResult *result, Slice text) {
+static Result *map_tool_output(Fetch *fetch, const McpResult *result, Slice text) {
   PlanReply reply = {.status = 200, .headers = result->headers};
   if (fetch->remote->source == REMOTE_SOURCE_TEXT)
     reply.body = text;

@@ -15,22 +15,29 @@ static bool is_secret_header(const PlanRequest *request, size_t index) {
          !slice_equal_folded(name, SLICE("Content-Type"));
 }
 
-// The mapped header values, and the credential as it would stand in a header, a URL and JSON.
+// The "user:password" of the proxy's URL, if it has one.
+static Slice proxy_login(Fetch *fetch) {
+  const char *proxy = fetch->remote->options.proxy, *end = proxy ? strrchr(proxy, '@') : NULL;
+  const char *scheme_end = end ? strstr(proxy, "://") : NULL;
+  if (!scheme_end)
+    return SLICE_NONE;
+  return text_decode_percent(&fetch->arena, slice_skip((Slice){scheme_end, (size_t)(end - scheme_end)}, 3), false);
+}
+
+// The mapped header values, the credential, and the proxy's password, alone and as it is sent.
 static Secrets secrets_of(Fetch *fetch) {
   const PlanRequest *request = &fetch->request;
   Secrets secrets = {&fetch->arena, ARENA_ARRAY(&fetch->arena, Slice, request->headers.count + 3), 0};
   for (size_t i = 0; i < request->headers.count; i++)
     if (is_secret_header(request, i))
       secrets.items[secrets.count++] = request->headers.items[i].value;
-  if (!fetch->secret.data)
-    return secrets;
-  Buffer percent = {0}, quoted = {0};
-  text_append_percent(&percent, fetch->secret);
-  text_append_quoted(&quoted, fetch->secret);
-  quoted.length--;
+  Slice login = proxy_login(fetch);
+  Buffer basic = {0};
+  text_append_base64(&basic, login);
   secrets.items[secrets.count++] = fetch->secret;
-  secrets.items[secrets.count++] = arena_take(secrets.arena, &percent);
-  secrets.items[secrets.count++] = slice_skip(arena_take(secrets.arena, &quoted), 1);
+  secrets.items[secrets.count++] = arena_take(secrets.arena, &basic);
+  slice_cut(&login, ':');
+  secrets.items[secrets.count++] = login;
   return secrets;
 }
 
@@ -141,4 +148,15 @@ void disclose_request(Fetch *fetch) {
                                                 .headers = {headers, request->headers.count},
                                                 .body = mask(&secrets, request->body),
                                             });
+}
+
+void disclose_step(Fetch *fetch, const PlanStep *step) {
+  PlanStep shown = *step;
+  if (step->value) {
+    Secrets secrets = secrets_of(fetch);
+    Buffer json = {0};
+    json_write(&json, step->value);
+    shown.value = json_parse_output(&fetch->arena, mask_json(&secrets, arena_take(&fetch->arena, &json)));
+  }
+  fetch->observer->plan.step(&fetch->observer->plan, &shown);
 }

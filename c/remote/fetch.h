@@ -48,6 +48,8 @@ Result *attempt_start(Fetch *fetch);
 Result *disclose_failure(Fetch *fetch, Result *result);
 // Shows the request to the fetch's observer.
 void disclose_request(Fetch *fetch);
+// The same for a step of the reply's mapping.
+void disclose_step(Fetch *fetch, const PlanStep *step);
 
 // Whether a failure may pass by itself.
 bool failure_is_passing(const Failure *failure);
