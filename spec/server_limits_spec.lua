@@ -35,13 +35,6 @@ local function is_silent(connection, seconds)
   return problem == "timeout"
 end
 
-local function cpu_seconds(gw)
-  local file = assert(io.open("/proc/" .. gw.pid .. "/stat"))
-  local user, system = file:read("*a"):match("%) " .. ("%S+ "):rep(11) .. "(%d+) (%d+)")
-  file:close()
-  return (user + system) / 100
-end
-
 describe("the default size limits", function()
   it("are 32 KiB for a head and 10 MiB for a body", function()
     local gw = start ""
@@ -210,9 +203,9 @@ describe("a gateway that is out of descriptors", function()
     assert.equal(0, t.run({ "prlimit", "--pid", gw.pid, "--nofile=40:" }).status)
     local crowd = gw:start_many(60, "GET /")
     gw:wait_log "cannot accept connections"
-    local before = cpu_seconds(gw)
+    local before = gw:cpu()
     t.sleep(0.5)
-    assert.is_true(cpu_seconds(gw) - before < 0.15)
+    assert.is_true(gw:cpu() - before < 0.15)
     assert.equal("ok", kept:request("GET /").body)
     for _, reply in ipairs(t.replies(crowd)) do
       assert.equal("ok", reply.body)

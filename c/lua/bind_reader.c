@@ -1,5 +1,6 @@
 // core.reader: takes a few members out of a request's JSON body in one call, without decoding the rest.
 #include "lua/bind.h"
+#include "lua/failure.h"
 #include "lua/request.h"
 
 typedef enum Form { AS_STRING, AS_JSON, AS_KIND } Form;
@@ -37,6 +38,10 @@ static int read_members(lua_State *L) {
   luaL_checkstack(L, (int)reader->count, "too many members");
   Result *failure = NULL;
   const JsonNode *root = exchange_json(exchange, &failure);
+  if (failure && result_kind(failure) == FAILURE_UNAVAILABLE) {
+    failure_return(L, failure);
+    return lua_error(L);
+  }
   result_release(failure);
   if (lua_isnumber(L, 2))
     root = json_item(root, (size_t)lua_tointeger(L, 2));

@@ -33,6 +33,7 @@ typedef struct ExchangeProgress {
   Timer deadline;
   size_t site_headers; // how much of `reply_headers` the site wrote
   const JsonNode *json;
+  size_t json_accounted; // against maxBufferedBytes
   bool streaming;
   int status;
   size_t bytes;
@@ -66,7 +67,8 @@ struct Exchange {
   ExchangeProgress progress;
 };
 
-// The body as JSON, parsed once. Otherwise returns NULL and sets `*failure` to a FAILURE_INPUT.
+// The body as JSON, parsed once. Otherwise returns NULL and sets `*failure` to a FAILURE_INPUT, or to a
+// FAILURE_UNAVAILABLE if maxBufferedBytes has no room for its nodes.
 const JsonNode *exchange_json(Exchange *exchange, Result **failure);
 
 // `name` is a token and `value` a header value. Those that the server sets are ignored: Content-Length,

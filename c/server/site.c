@@ -72,6 +72,8 @@ static void conclude(Exchange *exchange, FailureKind failure) {
   ExchangeProgress *progress = &exchange->progress;
   Nanos elapsed = clock_now(&process->clock) - progress->started;
   meter_record(exchange->route ? exchange->route->meter : site->unmatched, failure, elapsed);
+  if (progress->json_accounted)
+    process_return_bytes(process, progress->json_accounted);
   if (site->access_log)
     access_log_write(process, &site->log_line, exchange, failure, elapsed);
   if (progress->answered) {
@@ -181,13 +183,27 @@ void exchange_add_header(Exchange *exchange, Slice name, Slice value) {
   writer_append_header(exchange->reply_headers, name, value);
 }
 
+// The nodes of a body such as [0,0,...] take eight times its size, for as long as the request is in flight.
+static bool account_for_json(Exchange *exchange) {
+  ExchangeProgress *progress = &exchange->progress;
+  size_t bytes = (size_t)(json_next(progress->json) - progress->json) * sizeof(JsonNode);
+  if (bytes <= WRITER_FULL_BYTES || progress->json_accounted)
+    return true;
+  if (process_take_bytes(exchange->site->generation->process, bytes))
+    progress->json_accounted = bytes;
+  return progress->json_accounted > 0;
+}
+
 const JsonNode *exchange_json(Exchange *exchange, Result **failure) {
   const char *problem = "it is empty";
   if (!exchange->progress.json && exchange->body.length > 0)
     exchange->progress.json = json_parse_padded(&exchange->arena, exchange->body, &problem);
-  if (!exchange->progress.json)
-    *failure = RESULT_FAIL(FAILURE_INPUT, "the request's body is not valid JSON: %s", problem);
-  return exchange->progress.json;
+  if (exchange->progress.json && account_for_json(exchange))
+    return exchange->progress.json;
+  *failure = exchange->progress.json ? result_failf(&(Failure){.kind = FAILURE_UNAVAILABLE, .retryable = true},
+                                                    "no room for the request's parsed JSON within maxBufferedBytes")
+                                     : RESULT_FAIL(FAILURE_INPUT, "the request's body is not valid JSON: %s", problem);
+  return NULL;
 }
 
 static void stop(Exchange *exchange, Result *failure) {

@@ -110,6 +110,14 @@ function Process:memory(field)
   return kilobytes * 1024
 end
 
+---@return number seconds of CPU used so far
+function Process:cpu()
+  local file = assert(io.open("/proc/" .. self.pid .. "/stat"))
+  local user, system = file:read("*a"):match("%) " .. ("%S+ "):rep(11) .. "(%d+) (%d+)")
+  file:close()
+  return (user + system) / 100
+end
+
 ---@param additions? table<string, string|number|false>
 ---@return string[]
 local function environment(additions)
