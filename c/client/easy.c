@@ -281,6 +281,8 @@ static Result *describe_error(const Easy *easy, CURLcode code) {
     return RESULT_FAIL(FAILURE_TRANSPORT, "cannot connect: %s", strerror((int)detail));
   if (code == CURLE_BAD_CONTENT_ENCODING)
     return RESULT_FAIL(FAILURE_DECODE, "the reply's compression is broken or of an unknown kind");
+  if (code == CURLE_UNSUPPORTED_PROTOCOL) // the URL's scheme has been checked, so this is about the status line
+    return RESULT_FAIL(FAILURE_TRANSPORT, "the reply is not HTTP");
   if (code == CURLE_ABORTED_BY_CALLBACK || code == CURLE_GOT_NOTHING)
     return RESULT_FAIL(FAILURE_TRANSPORT, "the connection closed without a reply");
   return RESULT_FAIL(FAILURE_TRANSPORT, "%s", curl_easy_strerror(code));
