@@ -11,6 +11,8 @@ FuzzTarget fuzz_declaration, fuzz_json, fuzz_mapping, fuzz_mcp, fuzz_request, fu
 // libFuzzer's entry points. The argument --target=NAME chooses the target.
 int LLVMFuzzerInitialize(int *count, char ***arguments);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomCrossOver(const uint8_t *first, size_t first_size, const uint8_t *second, size_t second_size,
+                                 uint8_t *out, size_t room, unsigned seed);
 
 #define CHECK(condition) ((condition) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #condition))
 __attribute__((noreturn)) void fuzz_fail(const char *file, int line, const char *condition);
