@@ -80,6 +80,25 @@ describe("a reload", function()
     assert.are.equal(429, gateway:get("/limited").status)
   end)
 
+  it("applies the server's new limits, also to connections that are open", function()
+    local gateway = start(config(1), { errors = { "." } })
+    local clients = { gateway:connect(), gateway:connect() }
+    versions(clients)
+    assert(gateway:reload(config(2, 'maxBodyBytes = 10, timeout = "50ms"')))
+    assert.are.equal(413, clients[1]:request("POST /count", { body = ("x"):rep(11) }).status)
+    assert.are.equal(504, clients[2]:request("GET /held").status)
+  end)
+
+  it("holds the counts so far against a new rate", function()
+    local gateway = start(config(1))
+    local function statuses()
+      return { gateway:get("/limited").status, gateway:get("/limited").status }
+    end
+    assert.are.same({ 204, 429 }, statuses())
+    assert(gateway:reload((config(2):gsub("rate = 1", "rate = 2"))))
+    assert.are.same({ 204, 429 }, statuses())
+  end)
+
   it("changes nothing when it is refused, not even a cache's size", function()
     local gateway = start(config(1))
     gateway:post("/count", {})
