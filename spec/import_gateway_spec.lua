@@ -48,6 +48,15 @@ describe("importing a gateway", function()
   end)
 end)
 
+describe("importing a server built on the official SDK", function()
+  for _, kind in ipairs { "legacy-sessions", "modern-only" } do
+    it(("calls its tools (%s)"):format(kind), function()
+      local api = imported { "mcp", t.node("mcp_server.mjs", { kind }).url .. "/mcp" }
+      assert.same({ sum = 3 }, api:call("add", "a=1", "b=2", "zone=north").structuredContent)
+    end)
+  end
+end)
+
 describe("moongate import mcp", function()
   local server, api
   lazy_setup(function()

@@ -455,6 +455,18 @@ paths:
       assert.is_true(#api.code < 100000)
     end)
 
+    it("bounds the ways in which allOf combines schemas", function()
+      -- Which of the schemas apply to a place depends on each of the last 30 steps to it.
+      local api = chain(30, function(index)
+        local following = ("{$ref: '#/S%d'}"):format(math.min(index + 1, 30))
+        if index == 1 then
+          return ("{properties: {a: {allOf: [{$ref: '#/S1'}, %s]}, b: {$ref: '#/S1'}}}"):format(following)
+        end
+        return index == 30 and "{type: object}" or ("{properties: {a: %s, b: %s}}"):format(following, following)
+      end)
+      api:noted "the schemas combine in too many ways"
+    end)
+
     it("keeps within the depth of a type, and still passes a deep value whole", function()
       local api = chain(2000, function(index)
         return ("{properties: {a: {$ref: '#/S%d', description: Next.}}}"):format(index + 1)

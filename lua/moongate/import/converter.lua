@@ -42,14 +42,14 @@ local names = require "moongate.import.names"
 ---@field package interned table<string, mg.ImportedType>
 ---@field package count integer of interned types
 ---@field package depth integer
----@field package merges integer
+---@field package merged integer
 local Converter = {}
 Converter.__index = Converter
 
 local MAX_SIZE = 1000
 local MAX_HEIGHT = 24 -- a level and its mg.field are two of the 64 that a type may have
 local MAX_DEPTH = 100
-local MAX_MERGES = 20000 -- allOf can combine n schemas in 2^n ways
+local MAX_MERGED = 20000 -- schemas in all merged properties; allOf can combine n of them in 2^n ways
 
 local SCALARS = { string = true, integer = true, number = true, boolean = true }
 
@@ -339,10 +339,11 @@ function Converter:recall(parts, where)
     return { type = self:give_up(where, ("%s is recursive"):format(parts.name or "the schema")) }
   elseif self.depth >= MAX_DEPTH then
     return { type = self:give_up(where, ("it is nested more than %d levels deep"):format(MAX_DEPTH)) }
-  elseif #addresses > 1 and self.merges >= MAX_MERGES then
-    return { type = self:give_up("each further allOf", ("schemas combine in over %d ways"):format(MAX_MERGES)) }
+  elseif parts.is_merged and self.merged >= MAX_MERGED then
+    return { type = self:give_up("each further property that allOf merges", "the schemas combine in too many ways") }
   end
-  self.converted[key], self.depth, self.merges = false, self.depth + 1, self.merges + (#addresses > 1 and 1 or 0)
+  self.converted[key], self.depth = false, self.depth + 1
+  self.merged = self.merged + (parts.is_merged and #addresses or 0)
   local built = self:build(parts, parts.name or where)
   self.converted[key], self.depth = built, self.depth - 1
   return built
@@ -378,7 +379,7 @@ end
 ---@return mg.Converter
 return function(root, direction, note)
   local self = setmetatable({ root = root, is_input = direction == "input", note = note }, Converter)
-  self.converted, self.interned, self.count, self.depth, self.merges = {}, {}, 0, 0, 0
+  self.converted, self.interned, self.count, self.depth, self.merged = {}, {}, 0, 0, 0
   self.any = self:intern { kind = "any" }
   return self
 end

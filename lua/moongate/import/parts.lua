@@ -5,6 +5,7 @@ local json = require "moongate.json"
 ---@class mg.SchemaParts
 ---@field all table[]
 ---@field shaping table[] those that say something of the type, and not only of its use
+---@field is_merged boolean it stands for several schemas, such as those that allOf gives one property
 ---@field name string? of the schema that this one only refers to
 ---@field problem string? why a part is missing
 local Parts = {}
@@ -169,7 +170,7 @@ end
 ---@param schemas any[]
 ---@return mg.SchemaParts
 return function(root, schemas)
-  local parts = setmetatable({ all = {}, shaping = {} }, Parts)
+  local parts = setmetatable({ all = {}, shaping = {}, is_merged = #schemas > 1 }, Parts)
   local seen = {}
   local function add(schema)
     if document.object(schema) and not seen[schema] then
