@@ -15,7 +15,8 @@ local function create(path, text)
   for slash in path:gmatch ".()/" do
     ffi.C.mkdir(path:sub(1, slash - 1), FOLDER_MODE) -- if that fails, so does the file, with a better message
   end
-  local file, problem, code = io.open(path, "wbx" --[[@as "wb"]])
+  ---@diagnostic disable-next-line: param-type-mismatch -- "x", which fails if the file exists, is fopen's own
+  local file, problem, code = io.open(path, "wbx")
   if code == EEXIST then
     return false
   elseif not file then
