@@ -328,7 +328,7 @@ rig.each_backend(describe, "a cache", function(options)
       assert.is_nil(cache:run("get", "k"))
     end)
 
-    it("may be large", function()
+    it("may be large #bulky", function()
       local large = ("0123456789"):rep(600000)
       assert.is_true(cache:run("set", "k", large, "1m"))
       assert(cache:run("get", "k") == large)

@@ -69,7 +69,7 @@ describe("the HTTP server", function()
     end
   end)
 
-  it("sends the whole of a large reply that was ready in the same turn as the next request", function()
+  it("sends the whole of a large reply that was ready in the same turn as the next request #bulky", function()
     local up, size = t.upstream():on("/held", { hold = true }), 16 * 1024 * 1024
     local own = t.gateway(CONFIG .. [[
       local http = { method = "GET", url = os.getenv "UP" .. "/held" }

@@ -56,7 +56,7 @@ describe("mg.publish", function()
     gateway:wait_log "gateway.lua:2: attempt to index"
   end)
 
-  it("stops answering a batch once its reply is large", function()
+  it("stops answering a batch once its reply is large #bulky", function()
     local gateway = t.gateway [[
       local wordy = mg.operation("wordy", { description = ("x"):rep(9 * 1024 * 1024), run = print })
       mg.publish { mcp = "/mcp", auth = false, tools = { wordy } }
