@@ -89,6 +89,16 @@ describe("a credential", function()
       assert.equal(0, up:count "/never")
     end)
 
+    it("is never one that the config names for another use, unless the name has a part of its own", function()
+      using "plain"
+      using "vendor/acme"
+      store:write("globex", "globex-secret")
+      assert.matches("another use", fails("credential", using("{tenant}", "/never") { tenant = "plain" }).message)
+      assert.equal(0, up:count "/never")
+      assert.equal("globex-secret", sent_by(using "{tenant}", { tenant = "globex" }))
+      assert.equal("acme-secret", sent_by(using "vendor/{tenant}", { tenant = "acme" }))
+    end)
+
     it("cannot become a variable", function()
       fails("input", using "{name}" { name = "env:PATH" })
     end)
@@ -104,6 +114,16 @@ describe("a credential", function()
       },
     })
     assert.same({ "key *** of *** is bad" }, fails("status", call { user = "user-token" }).data.why)
+  end)
+
+  it("is masked in a fixed header too, if the header's name says that it is one", function()
+    up:on("/quoting", { status = 422, json = { why = "first-secret, second-secret, support-team" } })
+    local header = { Authorization = "Bearer first-secret", ["X-API-KEY"] = "second-secret", Team = "support-team" }
+    local call = mg.remote("fixed", {
+      client = { transport = "http", http = { method = "GET", url = up.url .. "/quoting", header = header } },
+      response = { errors = { ["422"] = { { path = "/why", output = "why" } } } },
+    })
+    assert.equal("***, ***, support-team", fails("status", call()).data.why)
   end)
 
   describe("in an error's data", function()

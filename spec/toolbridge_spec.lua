@@ -182,6 +182,11 @@ describe("a toolbridge", function()
       end)
     end
 
+    it("masks a short credential where it is a whole word", function()
+      up:on("/call", { json = { error_code = "a", message = "tok is no token" } })
+      assert.equal("*** is no token", bridge:execute({ id = "s", credential = "tok" }, "search").error.message)
+    end)
+
     it("takes a reply of exactly 1 MiB", function()
       up:on("/call", { body = '{"status":"ok"}' .. (" "):rep(MIB - 15), gzip = true })
       assert.same({ { result = "" }, true }, { bridge:execute(session, "search") })

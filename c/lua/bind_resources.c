@@ -18,6 +18,11 @@ static int override(lua_State *L) {
   return 0;
 }
 
+static int reserve(lua_State *L) {
+  resources_reserve(resources_of(L), bind_check_slice(L, 1));
+  return 0;
+}
+
 static int cover(lua_State *L) {
   lua_pushboolean(L, resources_cover(resources_of(L), bind_check_slice(L, 1)));
   return 1;
@@ -64,8 +69,14 @@ static int declare_oauth(lua_State *L) {
 
 void bind_resources(lua_State *L, Gateway *gateway) {
   static const luaL_Reg functions[] = {
-      {"set_folder", set_folder},       {"override", override}, {"cover", cover}, {"loading", loading}, {"get", get},
-      {"declare_oauth", declare_oauth}, {NULL, NULL},
+      {"set_folder", set_folder},
+      {"override", override},
+      {"reserve", reserve},
+      {"cover", cover},
+      {"loading", loading},
+      {"get", get},
+      {"declare_oauth", declare_oauth},
+      {NULL, NULL},
   };
   bind_functions(L, gateway, functions);
 }

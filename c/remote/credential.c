@@ -15,6 +15,11 @@ static void append(Arena *scratch, Slice *name, Slice part) {
   *name = (Slice){text, name->length + part.length};
 }
 
+// With no fixed text at either end, as in "{tenant}", nothing sets the files that it picks apart from other secrets.
+static bool is_open_ended(Slice pattern) {
+  return pattern.data[0] == '{' && pattern.data[pattern.length - 1] == '}';
+}
+
 const Resource *credential_find(const Credential *credential, Resources *resources, const JsonNode *input,
                                 Arena *scratch, Result **failure) {
   if (credential->input_count == 0)
@@ -38,5 +43,12 @@ const Resource *credential_find(const Credential *credential, Resources *resourc
       return NULL;
     }
   }
-  return resources_find_sendable(resources, &(ResourceName){name, digest_of(name), credential->name.text}, failure);
+  ResourceName picked = {name, digest_of(name), credential->name.text};
+  if (is_open_ended(picked.shown) && resources_is_reserved(resources, &picked)) {
+    *failure = RESULT_FAIL(FAILURE_CREDENTIAL,
+                           "resource \"%.*s\" picks a secret that has another use; give such files their own folder",
+                           SLICE_ARGS(picked.shown));
+    return NULL;
+  }
+  return resources_find_sendable(resources, &picked, failure);
 }

@@ -1,4 +1,5 @@
 // An upstream may quote back what it was sent, so whatever a failure keeps of its words is masked here.
+#include "base/memory.h"
 #include "base/text.h"
 #include "client/mask.h"
 #include "remote/fetch.h"
@@ -9,10 +10,22 @@ typedef struct Secrets {
   size_t count;
 } Secrets;
 
+// Authorization, X-Api-Key and their like: a config may well hold a secret in one, read from a variable.
+static bool is_named_as_secret(Slice name) {
+  static const char *const endings[] = {"authorization", "auth", "cookie", "key", "password", "secret", "token"};
+  for (size_t i = 0; i < COUNT_OF(endings); i++) {
+    Slice ending = slice_of(endings[i]);
+    if (name.length >= ending.length && slice_equal_folded(slice_skip(name, name.length - ending.length), ending))
+      return true;
+  }
+  return false;
+}
+
 static bool is_secret_header(const PlanRequest *request, size_t index) {
   Slice name = request->headers.items[index].name;
-  return index >= request->fixed_headers && !slice_equal_folded(name, SLICE("Accept")) &&
-         !slice_equal_folded(name, SLICE("Content-Type"));
+  if (index < request->fixed_headers)
+    return is_named_as_secret(name);
+  return !slice_equal_folded(name, SLICE("Accept")) && !slice_equal_folded(name, SLICE("Content-Type"));
 }
 
 // The "user:password" of the proxy's URL, if it has one.
@@ -24,7 +37,7 @@ static Slice proxy_login(Fetch *fetch) {
   return text_decode_percent(&fetch->arena, slice_skip((Slice){scheme_end, (size_t)(end - scheme_end)}, 3), false);
 }
 
-// The mapped header values, the credential, and the proxy's password, alone and as it is sent.
+// The secret header values, the credential, and the proxy's password, alone and as it is sent.
 static Secrets secrets_of(Fetch *fetch) {
   const PlanRequest *request = &fetch->request;
   Secrets secrets = {&fetch->arena, ARENA_ARRAY(&fetch->arena, Slice, request->headers.count + 3), 0};

@@ -30,6 +30,7 @@ struct Resources {
   Generation *generation;
   Slice folder; // absent if no store is declared
   Table entries;
+  Table reserved;               // bare items, in the generation's arena
   TAILQ_HEAD(, Entry) unpinned; // oldest first
   size_t kept_bytes;
 };
@@ -79,7 +80,9 @@ static Entry *put(Resources *resources, const Digest *key, Slice value, bool pin
 }
 
 static void destroy(void *argument) {
-  table_free(&((Resources *)argument)->entries, free_entry);
+  Resources *resources = argument;
+  table_free(&resources->entries, free_entry);
+  table_free(&resources->reserved, NULL);
 }
 
 Resources *resources_create(const CallServices *services) {
@@ -109,6 +112,19 @@ void resources_add_oauth(Resources *resources, Slice name, OAuthClient *client, 
   Digest key = digest_of(name);
   if (!is_pinned(resources, name))
     put(resources, &key, SLICE_NONE, true)->resource = (Resource){SLICE_NONE, identity, true, client};
+}
+
+void resources_reserve(Resources *resources, Slice name) {
+  Digest key = digest_of(name);
+  if (table_find(&resources->reserved, &key))
+    return;
+  TableItem *item = ARENA_NEW(&resources->generation->arena, TableItem);
+  item->key = key;
+  table_insert(&resources->reserved, item);
+}
+
+bool resources_is_reserved(const Resources *resources, const ResourceName *name) {
+  return table_find(&resources->reserved, &name->key);
 }
 
 bool resource_is_variable(Slice name) {

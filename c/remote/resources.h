@@ -33,6 +33,10 @@ void resources_override(Resources *resources, Slice name, Slice value);
 // Makes `name` stand for the client's tokens, unless it is overridden.
 void resources_add_oauth(Resources *resources, Slice name, OAuthClient *client, Digest identity);
 
+// Notes that the config names this resource outright, for a purpose of its own.
+void resources_reserve(Resources *resources, Slice name);
+bool resources_is_reserved(const Resources *resources, const ResourceName *name);
+
 // Whether there is anywhere to look for it.
 bool resources_cover(const Resources *resources, Slice name);
 

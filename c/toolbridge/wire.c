@@ -127,7 +127,7 @@ static void write_error(Buffer *out, Slice code, Slice message) {
 
 static Slice masked(Arena *arena, Slice text, Slice credential) {
   Buffer out = {0};
-  mask_append(&out, text, &credential, credential.length >= MASK_DISTINCT_LENGTH);
+  mask_append(&out, text, &credential, 1);
   Slice copy = arena_copy(arena, buffer_slice(&out));
   buffer_free(&out);
   return copy;

@@ -52,6 +52,7 @@ function resources.use(name, path, sent)
   if not name:find "{" then
     local secret = declared.named "secret"[name] or declared.add("secret", name, { name = name }, path)
     secret.sent = secret.sent or sent
+    core.resources.reserve(name)
   end
   local function insist_on_store()
     if not core.resources.cover(name) then
