@@ -61,6 +61,13 @@ describe("scripts/run", function()
     assert.matches("^text/html", page.headers["content-type"])
   end)
 
+  it("prints a token that lets the console reload", function()
+    local console, token = demo:stdout():match "Console: (%S+)\nIts token: (%x+)\n"
+    assert.equal(32, #token)
+    assert.equal(401, t.request(console, "POST /reload").status)
+    assert.equal(200, t.request(console, "POST /reload", { headers = { Authorization = "Bearer " .. token } }).status)
+  end)
+
   it("moves to free ports when one is taken", function()
     local second = start_demo(demo.url:match "%d+$")
     assert.matches("A port is taken", second:stderr())
