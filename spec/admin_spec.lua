@@ -22,6 +22,12 @@ describe("the admin listener", function()
     upstream:on("/items/bad", { status = 500 })
   end)
 
+  it("has its token checked with the config, like any other secret", function()
+    local config = 'mg.server { admin = { listen = "127.0.0.1:0", resource = "admin" } }'
+    t.refuses(config, { "admin.resource", "there is no store" })
+    t.refuses(config .. ' mg.resources { dir = "secrets" }', 'resource "admin" is missing')
+  end)
+
   local function start(token_resource)
     local gateway = t.gateway((CONFIG:gsub("TOKEN", token_resource)), {
       workers = 2,

@@ -2,6 +2,7 @@
 local core = require "moongate.core"
 local declared = require "moongate.config.declared"
 local mistake = require "moongate.config.mistake"
+local resources = require "moongate.resources"
 local shape = require "moongate.config.shape"
 
 ---@class mg.Listener
@@ -108,6 +109,9 @@ core.runtime.configure(current)
 function server.declare(settings)
   local path = declared.begin "mg.server"
   current = declared.add("settings", "server", options(settings, path), path)
+  if current.admin and current.admin.resource then
+    resources.use(current.admin.resource, mistake.join(mistake.join(path, "admin"), "resource"))
+  end
   core.runtime.configure(current)
 end
 
