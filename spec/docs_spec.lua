@@ -93,7 +93,8 @@ describe("the manual", function()
     local account, auth = { name = "Ada", roles = { "admin" } }, { tenant = "acme" }
     gateway:stub("account", { json = { profile = { name = "Ada" }, roles = { "admin" } } })
 
-    local mcp = { jsonrpc = "2.0", id = 1, method = "tools/call", params = { name = "account", arguments = { id = 7 } } }
+    local params = { name = "account", arguments = { id = 7 } }
+    local mcp = { jsonrpc = "2.0", id = 1, method = "tools/call", params = params }
     local voice = { tool = "account", args = { id = 7 }, session = { session_id = "s1" } }
     assert.same(account, gateway:request("GET /accounts/7", { auth = auth }).json)
     assert.same(account, gateway:request("POST /mcp", { auth = auth, json = mcp }).json.result.structuredContent)
