@@ -33,6 +33,14 @@ static inline void pending_finish(Pending *pending, Result *result) {
   pending->done(pending, result);
 }
 
+// The same where nobody may be waiting any more: with a NULL `pending` the result is released.
+static inline void pending_offer(Pending *pending, Result *result) {
+  if (pending)
+    pending_finish(pending, result);
+  else
+    result_release(result);
+}
+
 // Stops waiting: `done` will not be called. Does nothing if nothing is awaited.
 static inline void pending_cancel(Pending *pending) {
   void (*cancel)(void *) = pending->cancel;

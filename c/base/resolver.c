@@ -143,10 +143,7 @@ static Lookup *find_or_start(Resolver *resolver, const char *host) {
 
 static void deliver(LoopMessage *message) {
   Waiter *waiter = CONTAINER_OF(message, Waiter, message);
-  if (waiter->pending)
-    pending_finish(waiter->pending, waiter->result);
-  else
-    result_release(waiter->result);
+  pending_offer(waiter->pending, waiter->result);
   free(waiter);
 }
 

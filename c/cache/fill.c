@@ -51,10 +51,8 @@ static void destroy(Job *job) {
 static void resume(Pending *step, Step *next, Result *result) {
   Pending *pending = fill_of(step)->pending;
   Result *answer = next(fill_of(step), result);
-  if (answer && pending)
-    pending_finish(pending, answer);
-  else
-    result_release(answer);
+  if (answer)
+    pending_offer(pending, answer);
 }
 
 static Result *after_record(Fill *fill, Result *receipt) {

@@ -80,10 +80,7 @@ static void end_job(Flight *flight) {
 
 static void wake(LoopMessage *message) {
   Waiter *waiter = CONTAINER_OF(message, Waiter, wakeup);
-  if (waiter->pending)
-    pending_finish(waiter->pending, waiter->result);
-  else
-    result_release(waiter->result);
+  pending_offer(waiter->pending, waiter->result);
   free(waiter);
 }
 

@@ -153,10 +153,7 @@ static void free_call(RedisCall *call) {
 static void answer(RedisCall *call, Result *result) {
   Pending *pending = call->pending;
   leave(call);
-  if (pending)
-    pending_finish(pending, result);
-  else
-    result_release(result);
+  pending_offer(pending, result);
 }
 
 static Result *failure_of(RedisCall *call, const char *what, Slice why) {

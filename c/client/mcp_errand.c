@@ -29,10 +29,7 @@ static void destroy(void *work) {
 static void finish(Errand *errand, Result *result) {
   Pending *pending = errand->pending;
   destroy(errand);
-  if (pending)
-    pending_finish(pending, result);
-  else
-    result_release(result);
+  pending_offer(pending, result);
 }
 
 static void on_done(Transfer *transfer, Result *failure) {

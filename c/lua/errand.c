@@ -72,10 +72,7 @@ typedef struct Messenger {
 
 static void arrive_home(LoopMessage *message) {
   Messenger *messenger = CONTAINER_OF(message, Messenger, homeward);
-  if (messenger->waiter)
-    pending_finish(messenger->waiter, messenger->cargo);
-  else
-    result_release(messenger->cargo);
+  pending_offer(messenger->waiter, messenger->cargo);
   free(messenger);
 }
 
