@@ -31,9 +31,14 @@ Digest hasher_end(Hasher *hasher) {
   return digest;
 }
 
-Digest digest_of(Slice part) {
+Digest digest_of_parts(const Slice *parts, size_t count) {
   Hasher hasher;
   hasher_begin(&hasher);
-  hasher_add(&hasher, part);
+  for (size_t i = 0; i < count; i++)
+    hasher_add(&hasher, parts[i]);
   return hasher_end(&hasher);
+}
+
+Digest digest_of(Slice part) {
+  return digest_of_parts(&part, 1);
 }

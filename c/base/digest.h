@@ -20,6 +20,11 @@ void hasher_begin(Hasher *hasher);
 void hasher_add(Hasher *hasher, Slice part);
 Digest hasher_end(Hasher *hasher);
 
+// The digest of parts that are all at hand.
+Digest digest_of_parts(const Slice *parts, size_t count);
+#define DIGEST_OF(...)                                                                                                 \
+  digest_of_parts((const Slice[]){__VA_ARGS__}, sizeof((const Slice[]){__VA_ARGS__}) / sizeof(Slice))
+
 // The digest of one part.
 Digest digest_of(Slice part);
 

@@ -31,11 +31,7 @@ static Shared *create(Process *process, const SharedKind *kind, Slice name, cons
 }
 
 Shared *process_hold(Process *process, const SharedKind *kind, Slice name) {
-  Hasher hasher;
-  hasher_begin(&hasher);
-  hasher_add(&hasher, (Slice){(const char *)&kind, sizeof(const SharedKind *)});
-  hasher_add(&hasher, name);
-  Digest key = hasher_end(&hasher);
+  Digest key = DIGEST_OF((Slice){(const char *)&kind, sizeof(const SharedKind *)}, name);
 
   pthread_mutex_lock(&process->registry_lock);
   TableItem *found = table_find(&process->registry, &key);

@@ -75,12 +75,7 @@ static Board *share_board(Generation *generation, const SharedKind *kind, Slice 
 }
 
 static TallyKey tally_key(const Board *board, Slice first, Slice second) {
-  Hasher hasher;
-  hasher_begin(&hasher);
-  hasher_add(&hasher, (Slice){(const char *)board->salt, sizeof board->salt});
-  hasher_add(&hasher, first);
-  hasher_add(&hasher, second);
-  Digest digest = hasher_end(&hasher);
+  Digest digest = DIGEST_OF((Slice){(const char *)board->salt, sizeof board->salt}, first, second);
   TallyKey key;
   memcpy(&key, digest.bytes, sizeof key);
   return key;

@@ -134,11 +134,7 @@ static bool join_flight(Fill *fill, Pending *pending) {
   Digest key;
   FlightPlan plan = {.job = &fill->job, .deadline = fill->deadline};
   if (fill->slot.ticket) {
-    Hasher hasher;
-    hasher_begin(&hasher);
-    hasher_add(&hasher, digest_slice(&fill->slot.key));
-    hasher_add(&hasher, fill->slot.ticket->stamp);
-    key = hasher_end(&hasher);
+    key = DIGEST_OF(digest_slice(&fill->slot.key), fill->slot.ticket->stamp);
     plan.key = &key;
   }
   return flights_join(fill->cache->shared->flights, fill->cache->generation, plan, pending);

@@ -73,11 +73,7 @@ static void add_spare_tokens(RedisCall *call) {
 }
 
 static void write_check(char check[CHECK_LENGTH], const Digest *key, Slice checked) {
-  Hasher hasher;
-  hasher_begin(&hasher);
-  hasher_add(&hasher, digest_slice(key));
-  hasher_add(&hasher, checked);
-  Digest digest = hasher_end(&hasher);
+  Digest digest = DIGEST_OF(digest_slice(key), checked);
   for (size_t i = 0; i < CHECK_LENGTH; i++)
     check[i] = "0123456789abcdef"[digest.bytes[i] % 16];
 }

@@ -31,12 +31,7 @@ static const char ADMIT_RATE[] = "local calls, left = redis.call('INCR', KEYS[1]
                                  "return math.max(left, 1)";
 
 static void add_key(RedisCall *call, Slice kind, Slice name, Slice first, Slice second) {
-  Hasher hasher;
-  hasher_begin(&hasher);
-  hasher_add(&hasher, name);
-  hasher_add(&hasher, first);
-  hasher_add(&hasher, second);
-  Digest digest = hasher_end(&hasher);
+  Digest digest = DIGEST_OF(name, first, second);
   redis_add_key(call, kind, &digest);
 }
 

@@ -18,22 +18,13 @@ struct McpClient {
 
 static Digest server_identity(const McpSettings *settings) {
   TransportOptions options = settings->options ? *settings->options : (TransportOptions){0};
-  const char *parts[] = {options.ca, options.cert, options.key, options.proxy};
-  Hasher hasher;
-  hasher_begin(&hasher);
-  hasher_add(&hasher, settings->url);
-  for (size_t i = 0; i < COUNT_OF(parts); i++)
-    hasher_add(&hasher, slice_of(parts[i]));
-  return hasher_end(&hasher);
+  return DIGEST_OF(settings->url, slice_of(options.ca), slice_of(options.cert), slice_of(options.key),
+                   slice_of(options.proxy));
 }
 
 static Digest pool_identity(const McpEndpoint *endpoint, size_t max_sessions, Nanos idle) {
   int64_t rules[] = {endpoint->pinned, (int64_t)max_sessions, idle};
-  Hasher hasher;
-  hasher_begin(&hasher);
-  hasher_add(&hasher, digest_slice(&endpoint->server));
-  hasher_add(&hasher, (Slice){(const char *)rules, sizeof rules});
-  return hasher_end(&hasher);
+  return DIGEST_OF(digest_slice(&endpoint->server), (Slice){(const char *)rules, sizeof rules});
 }
 
 McpClient *mcp_client_open(Generation *generation, const McpSettings *settings) {

@@ -167,11 +167,7 @@ const McpSession *mcp_slot_session(const McpSlot *slot) {
 }
 
 Digest mcp_slot_key(const McpPool *pool, const McpSlot *slot) {
-  Hasher hasher;
-  hasher_begin(&hasher);
-  hasher_add(&hasher, pool->shared.name);
-  hasher_add(&hasher, (Slice){(const char *)&slot->serial, sizeof slot->serial});
-  return hasher_end(&hasher);
+  return DIGEST_OF(pool->shared.name, (Slice){(const char *)&slot->serial, sizeof slot->serial});
 }
 
 void mcp_pool_fill(McpPool *pool, McpSlot *slot, McpSession *session, Nanos now) {

@@ -70,13 +70,8 @@ void oauth_declare(const CallServices *services, const OAuthSettings *settings) 
       .in_form = settings->in_form,
       .options = settings->options,
   };
-  Hasher hasher;
-  hasher_begin(&hasher);
-  const Slice parts[] = {client->name, client->url,         client->client_id,
-                         client->form, client->secret.text, slice_of(client->options.cert)};
-  for (size_t i = 0; i < COUNT_OF(parts); i++)
-    hasher_add(&hasher, parts[i]);
-  client->identity = hasher_end(&hasher);
+  client->identity = DIGEST_OF(client->name, client->url, client->client_id, client->form, client->secret.text,
+                               slice_of(client->options.cert));
   resources_add_oauth(services->resources, client->name, client, client->identity);
 }
 
@@ -194,12 +189,7 @@ static Grant *make_grant(OAuthClient *client, Slice secret) {
 }
 
 static Digest key_of(const OAuthClient *client, const char *sort, Slice part) {
-  Hasher hasher;
-  hasher_begin(&hasher);
-  hasher_add(&hasher, digest_slice(&client->identity));
-  hasher_add(&hasher, slice_of(sort));
-  hasher_add(&hasher, part);
-  return hasher_end(&hasher);
+  return DIGEST_OF(digest_slice(&client->identity), slice_of(sort), part);
 }
 
 // With `refused` absent, the current token. A new client secret has a key of its own, and so takes effect at once.

@@ -45,11 +45,7 @@ static void destroy(Job *job) {
 
 // The URL is part of it, because the cache outlives a reload that may change it.
 static Digest key_of(const Toolbridge *bridge, Slice credential) {
-  Hasher hasher;
-  hasher_begin(&hasher);
-  hasher_add(&hasher, bridge->options.manifest_url);
-  hasher_add(&hasher, credential);
-  return hasher_end(&hasher);
+  return DIGEST_OF(bridge->options.manifest_url, credential);
 }
 
 Result *toolbridge_definitions(Toolbridge *bridge, Slice credential, const CallTrace *trace, Pending *pending) {
