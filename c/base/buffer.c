@@ -1,5 +1,6 @@
 #include "base/buffer.h"
 
+#include "base/digits.h"
 #include "base/memory.h"
 
 #include <stdio.h>
@@ -21,16 +22,8 @@ void buffer_free(Buffer *buffer) {
 }
 
 void buffer_append_integer(Buffer *buffer, int64_t value) {
-  char digits[20];
-  size_t start = sizeof digits;
-  uint64_t rest = value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
-  do {
-    digits[--start] = (char)('0' + rest % 10);
-    rest /= 10;
-  } while (rest > 0);
-  if (value < 0)
-    digits[--start] = '-';
-  buffer_append(buffer, (Slice){digits + start, sizeof digits - start});
+  char room[DIGITS_SIZE];
+  buffer_append(buffer, digits_of(room, value));
 }
 
 void buffer_printf(Buffer *buffer, const char *format, ...) {

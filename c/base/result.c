@@ -2,10 +2,9 @@
 #include "base/result.h"
 
 #include "base/buffer.h"
+#include "base/digits.h"
 #include "base/memory.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static const char *const KIND_NAMES[FAILURE_KIND_COUNT] = {
@@ -47,10 +46,8 @@ Result *result_of_json(Slice json) {
 }
 
 Result *result_of_integer(int64_t value) {
-  if (value >= 0 && value <= 9) // verdicts, which are made for every request
-    return result_of_json((Slice){&"0123456789"[value], 1});
-  char digits[24];
-  return result_of_json((Slice){digits, (size_t)snprintf(digits, sizeof digits, "%" PRId64, value)});
+  char room[DIGITS_SIZE];
+  return result_of_json(digits_of(room, value));
 }
 
 int64_t result_integer(const Result *result) {

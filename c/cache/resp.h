@@ -2,9 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-
-#include <inttypes.h>
-#include <stdio.h>
+#include "base/digits.h"
 
 // `kind` is '*' before a command's parts, and '$' before a string's bytes.
 static inline void resp_length(Buffer *out, char kind, size_t length) {
@@ -26,6 +24,6 @@ static inline void resp_text(Buffer *out, Slice text) {
 }
 
 static inline void resp_integer(Buffer *out, int64_t value) {
-  char digits[24];
-  resp_text(out, (Slice){digits, (size_t)snprintf(digits, sizeof digits, "%" PRId64, value)});
+  char room[DIGITS_SIZE];
+  resp_text(out, digits_of(room, value));
 }

@@ -1,6 +1,7 @@
 // Numbers between their text and doubles or plain digits.
 #include "json/json.h"
 
+#include "base/digits.h"
 #include "json/native.h"
 
 #include <math.h>
@@ -106,21 +107,11 @@ Slice json_integer_text(Arena *arena, const JsonNode *number) {
   return (Slice){digits, (size_t)(to + zeros - digits)};
 }
 
-static Slice format_integer(char text[JSON_DOUBLE_SIZE], uint64_t size, bool negative) {
-  char *end = text + JSON_DOUBLE_SIZE, *at = end;
-  do
-    *--at = (char)('0' + size % 10);
-  while (size /= 10);
-  if (negative)
-    *--at = '-';
-  return (Slice){at, (size_t)(end - at)};
-}
-
 // An exponent is used where JavaScript uses one, so whole numbers of any likely size have plain digits.
 Slice json_format_double(char text[JSON_DOUBLE_SIZE], double value) {
   double size = fabs(value);
   if (size < 0x1p63 && size == (double)(int64_t)size)
-    return format_integer(text, (uint64_t)(int64_t)size, signbit(value));
+    return digits_of_size(text, (uint64_t)(int64_t)size, signbit(value));
   size_t length = json_native_write_double(text, JSON_DOUBLE_SIZE, value, size < 1e-6 || size >= 1e21);
   if (size < 1e-6 && text[length - 3] == '-' && text[length - 2] == '0') { // 1e-07
     text[length - 2] = text[length - 1];

@@ -1,3 +1,4 @@
+#include "base/digits.h"
 #include "json/json.h"
 
 static Slice unescape_step(Arena *arena, Slice step) {
@@ -31,15 +32,10 @@ bool json_pointer_parse(Arena *arena, Slice text, JsonPointer *pointer) {
 }
 
 size_t json_parse_index(Slice step) {
-  if (step.length == 0 || step.length > 9 || (step.length > 1 && step.data[0] == '0'))
+  if (step.length > 9 || (step.length > 1 && step.data[0] == '0'))
     return SIZE_MAX;
-  size_t index = 0;
-  for (size_t i = 0; i < step.length; i++) {
-    if (step.data[i] < '0' || step.data[i] > '9')
-      return SIZE_MAX;
-    index = index * 10 + (size_t)(step.data[i] - '0');
-  }
-  return index;
+  int64_t index = digits_parse(step);
+  return index < 0 ? SIZE_MAX : (size_t)index;
 }
 
 const JsonNode *json_pointer_find(const JsonNode *root, const JsonPointer *pointer) {

@@ -1,12 +1,13 @@
 #include "server/forward_message.h"
 
+#include "base/digits.h"
 #include "base/memory.h"
 #include "base/text.h"
 
 #include <stdlib.h>
 #include <strings.h>
 
-enum { OWN_HEADERS = 6, LONGEST_LENGTH = 18 };
+enum { OWN_HEADERS = 6 };
 
 #define NAME(literal)                                                                                                  \
   { literal, sizeof(literal) - 1 }
@@ -189,18 +190,6 @@ Fields forward_request_headers(const Forward *forward, Slice secret, Exchange *e
   return (Fields){fields, count};
 }
 
-static int64_t parse_length(Slice text) {
-  int64_t length = 0;
-  if (text.length == 0 || text.length > LONGEST_LENGTH)
-    return -1;
-  for (size_t i = 0; i < text.length; i++) {
-    if (text.data[i] < '0' || text.data[i] > '9')
-      return -1;
-    length = length * 10 + (text.data[i] - '0');
-  }
-  return length;
-}
-
 int64_t forward_reply_headers(Fields headers, Exchange *exchange) {
   Options options = connection_options(headers, &exchange->arena);
   int64_t length = -1;
@@ -208,7 +197,7 @@ int64_t forward_reply_headers(Fields headers, Exchange *exchange) {
   for (const Field *header = headers.items; header < headers.items + headers.count; header++) {
     bool is_length = slice_equal_folded(header->name, SLICE("Content-Length"));
     if (is_length)
-      length = parse_length(header->value);
+      length = digits_parse(header->value);
     if (is_length || slice_equal_folded(header->name, SLICE("Transfer-Encoding")))
       framings++;
     if (!is_hop_by_hop(header->name, options) && text_is_token(header->name) && text_is_header_value(header->value))

@@ -1,5 +1,7 @@
 #include "server/network.h"
 
+#include "base/digits.h"
+
 #include <arpa/inet.h>
 
 enum { ADDRESS_BITS = 128, IPV4_OFFSET = 12, IPV4_PREFIX_BITS = IPV4_OFFSET * 8 };
@@ -33,14 +35,11 @@ bool network_parse(Slice text, Network *network) {
     return false;
   if (!text.data)
     return true;
-  unsigned bits = 0;
-  for (size_t i = 0; i < text.length; i++) {
-    if (text.data[i] < '0' || text.data[i] > '9' || bits > ADDRESS_BITS)
-      return false;
-    bits = bits * 10 + (unsigned)(text.data[i] - '0');
-  }
-  network->bits = bits + (is_ipv6(address) ? 0 : IPV4_PREFIX_BITS);
-  return text.length > 0 && network->bits <= ADDRESS_BITS;
+  int64_t bits = digits_parse(text), skipped = is_ipv6(address) ? 0 : IPV4_PREFIX_BITS;
+  if (bits < 0 || skipped + bits > ADDRESS_BITS)
+    return false;
+  network->bits = (unsigned)(skipped + bits);
+  return true;
 }
 
 void network_format_peer(const struct sockaddr_storage *peer, char text[INET6_ADDRSTRLEN]) {
