@@ -133,20 +133,13 @@ void log_begin_line(Buffer *line, Nanos unix_time) {
   buffer_append(line, (Slice){end, sizeof end});
 }
 
-static void append_member(Buffer *line, const char *name, Slice text) {
-  if (!text.data)
-    return;
-  buffer_printf(line, ",\"%s\":", name);
-  text_append_quoted(line, text);
-}
-
 static void append_event(Buffer *line, Nanos unix_time, const LogEvent *event) {
   log_begin_line(line, unix_time);
-  append_member(line, "level", slice_of(event->level));
-  append_member(line, "message", event->message);
-  append_member(line, "requestId", event->request_id.length > 0 ? event->request_id : SLICE_NONE);
-  append_member(line, "route", event->route);
-  append_member(line, "kind", event->kind);
+  text_append_member(line, "level", slice_of(event->level));
+  text_append_member(line, "message", event->message);
+  text_append_member(line, "requestId", event->request_id.length > 0 ? event->request_id : SLICE_NONE);
+  text_append_member(line, "route", event->route);
+  text_append_member(line, "kind", event->kind);
   if (event->fields.data)
     buffer_printf(line, ",\"fields\":%.*s", SLICE_ARGS(event->fields));
   buffer_append(line, SLICE("}\n"));

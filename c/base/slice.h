@@ -31,6 +31,17 @@ static inline bool slice_starts_with(Slice slice, Slice prefix) {
   return slice.length >= prefix.length && slice_equal((Slice){slice.data, prefix.length}, prefix);
 }
 
+static inline bool slice_ends_with(Slice slice, Slice suffix) {
+  return slice.length >= suffix.length && slice_equal(slice_skip(slice, slice.length - suffix.length), suffix);
+}
+
+// Orders by bytes, as strcmp does.
+static inline int slice_compare(Slice a, Slice b) {
+  size_t shared = a.length < b.length ? a.length : b.length;
+  int order = shared ? memcmp(a.data, b.data, shared) : 0;
+  return order ? order : (a.length > b.length) - (a.length < b.length);
+}
+
 // Compares ASCII letters without regard to case.
 bool slice_equal_folded(Slice a, Slice b);
 

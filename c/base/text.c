@@ -104,6 +104,23 @@ void text_append_quoted(Buffer *out, Slice text) {
   buffer_append_char(out, '"');
 }
 
+void text_append_member(Buffer *out, const char *name, Slice text) {
+  if (!text.data)
+    return;
+  buffer_printf(out, ",\"%s\":", name);
+  text_append_quoted(out, text);
+}
+
+void text_append_shortened(Buffer *out, Slice text, size_t most) {
+  if (text.length <= most) {
+    buffer_append(out, text);
+    return;
+  }
+  while (most > 0 && ((unsigned char)text.data[most] & 0xC0) == 0x80)
+    most--;
+  buffer_printf(out, "%.*s...", (int)most, text.data);
+}
+
 static bool is_alphanumeric(unsigned char byte) {
   return (unsigned)((byte | 0x20) - 'a') < 26 || (unsigned)(byte - '0') < 10;
 }

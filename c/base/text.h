@@ -15,6 +15,12 @@ void text_append_escaped(Buffer *out, Slice text);
 // Appends a JSON string, quotes included. A byte that is not UTF-8 becomes U+FFFD, so a log line is always JSON.
 void text_append_quoted(Buffer *out, Slice text);
 
+// Appends `,"name":` and the text as a JSON string, unless the text is absent. `name` needs no escape.
+void text_append_member(Buffer *out, const char *name, Slice text);
+
+// Appends UTF-8 text. Past `most` bytes it is cut between two characters, and ends with "...".
+void text_append_shortened(Buffer *out, Slice text, size_t most);
+
 // Percent-encodes everything but the unreserved characters of RFC 3986.
 void text_append_percent(Buffer *out, Slice text);
 

@@ -97,14 +97,11 @@ static void append_servers_words(Buffer *out, const JsonNode *words, const McpRe
   for (size_t i = 0; i < headers.count; i++)
     if (!is_public_header(headers.items[i].name))
       secrets[count++] = headers.items[i].value;
-  mask_append(out, json_text(&scratch, words), secrets, count);
+  Buffer masked = {0};
+  mask_append(&masked, json_text(&scratch, words), secrets, count);
+  text_append_shortened(out, buffer_slice(&masked), MAX_QUOTED_BYTES);
+  buffer_free(&masked);
   arena_free(&scratch);
-  if (out->length <= MAX_QUOTED_BYTES)
-    return;
-  out->length = MAX_QUOTED_BYTES;
-  while ((out->data[out->length] & 0xC0) == 0x80)
-    out->length--;
-  buffer_append(out, SLICE("..."));
 }
 
 static void read_error(const JsonNode *error, const McpRequest *request, Fields headers, McpReply *reply) {

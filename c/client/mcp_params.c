@@ -125,9 +125,8 @@ static bool needs_base64(Slice text) {
   for (size_t i = 0; i < text.length; i++)
     if ((unsigned char)text.data[i] < ' ' || (unsigned char)text.data[i] > '~')
       return true;
-  if (slice_starts_with(text, SLICE("=?base64?")))
-    if (slice_equal(slice_skip(text, text.length - 2), SLICE("?=")))
-      return true;
+  if (slice_starts_with(text, SLICE("=?base64?")) && slice_ends_with(text, SLICE("?=")))
+    return true;
   return text.data[0] == ' ' || text.data[text.length - 1] == ' ';
 }
 
@@ -168,11 +167,7 @@ void mcp_catalog_add(McpCatalog *catalog, Arena *arena, const JsonNode *definiti
 }
 
 static int compare_tools(const void *left, const void *right) {
-  Slice a = ((const McpToolParams *)left)->tool;
-  Slice b = ((const McpToolParams *)right)->tool;
-  if (a.length != b.length)
-    return a.length < b.length ? -1 : 1;
-  return memcmp(a.data, b.data, a.length);
+  return slice_compare(((const McpToolParams *)left)->tool, ((const McpToolParams *)right)->tool);
 }
 
 void mcp_catalog_sort(McpCatalog *catalog) {

@@ -67,10 +67,7 @@ typedef struct NamedKey {
 } NamedKey;
 
 static int compare_names(const void *first, const void *second) {
-  Slice a = ((const NamedKey *)first)->name, b = ((const NamedKey *)second)->name;
-  size_t shared = a.length < b.length ? a.length : b.length;
-  int order = shared ? memcmp(a.data, b.data, shared) : 0;
-  return order ? order : (a.length > b.length) - (a.length < b.length);
+  return slice_compare(((const NamedKey *)first)->name, ((const NamedKey *)second)->name);
 }
 
 static void sort_keys(Arena *arena, const JsonNode **keys, size_t count) {

@@ -5,11 +5,8 @@ static int compare_sizes(size_t a, size_t b) {
 }
 
 static int compare_steps(const SelectorStep *a, const SelectorStep *b) {
-  size_t common = a->name.length < b->name.length ? a->name.length : b->name.length;
   int order = compare_sizes(a->index, b->index);
-  if (order == 0 && common > 0)
-    order = memcmp(a->name.data, b->name.data, common);
-  return order ? order : compare_sizes(a->name.length, b->name.length);
+  return order ? order : slice_compare(a->name, b->name);
 }
 
 static int compare_paths(const void *left, const void *right) {

@@ -1,18 +1,9 @@
 #include "mapping/trail.h"
 
-enum { MAX_SHOWN_NAME = 200 };
+#include "base/text.h"
 
-// A caller chooses the names of unknown fields and of a map's keys, so a long one is cut, between two characters.
-static void append_name(Buffer *out, Slice name) {
-  if (name.length <= MAX_SHOWN_NAME) {
-    buffer_append(out, name);
-    return;
-  }
-  size_t length = MAX_SHOWN_NAME;
-  while (length > 0 && ((unsigned char)name.data[length] & 0xc0) == 0x80)
-    length--;
-  buffer_printf(out, "%.*s...", (int)length, name.data);
-}
+// A caller chooses the names of unknown fields and of a map's keys.
+enum { MAX_SHOWN_NAME = 200 };
 
 void trail_append_field(Buffer *out, const Trail *trail) {
   if (!trail)
@@ -24,7 +15,7 @@ void trail_append_field(Buffer *out, const Trail *trail) {
   }
   if (trail->parent)
     buffer_append_char(out, '.');
-  append_name(out, trail->step.name);
+  text_append_shortened(out, trail->step.name, MAX_SHOWN_NAME);
 }
 
 static void append_pointer_step(Buffer *out, Slice name) {

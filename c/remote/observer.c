@@ -9,25 +9,18 @@ static Buffer *begin_event(CallObserver *observer, const char *name) {
   return out;
 }
 
-static void add_text(Buffer *out, const char *name, Slice text) {
-  if (!text.data)
-    return;
-  buffer_printf(out, ",\"%s\":", name);
-  text_append_quoted(out, text);
-}
-
 static void write_request(CallObserver *observer, const ObservedRequest *request) {
   Buffer *out = begin_event(observer, "request");
-  add_text(out, "remote", request->remote);
-  add_text(out, "method", request->method);
-  add_text(out, "url", request->url);
-  add_text(out, "tool", request->tool);
-  add_text(out, "body", request->body);
+  text_append_member(out, "remote", request->remote);
+  text_append_member(out, "method", request->method);
+  text_append_member(out, "url", request->url);
+  text_append_member(out, "tool", request->tool);
+  text_append_member(out, "body", request->body);
   buffer_append(out, SLICE(",\"headers\":["));
   for (size_t i = 0; i < request->headers.count; i++) {
     buffer_printf(out, "%s{\"name\":", i ? "," : "");
     text_append_quoted(out, request->headers.items[i].name);
-    add_text(out, "value", request->headers.items[i].value);
+    text_append_member(out, "value", request->headers.items[i].value);
     buffer_append_char(out, '}');
   }
   buffer_append(out, SLICE("]}"));
@@ -39,12 +32,12 @@ static void write_reply(CallObserver *observer, int status, Nanos elapsed) {
 
 static void write_step(PlanObserver *plan, const PlanStep *step) {
   Buffer *out = begin_event(CONTAINER_OF(plan, CallObserver, plan), "step");
-  add_text(out, "source", step->source);
-  add_text(out, "output", step->output);
+  text_append_member(out, "source", step->source);
+  text_append_member(out, "output", step->output);
   if (step->value) {
     Buffer json = {0};
     json_write(&json, step->value);
-    add_text(out, "value", buffer_slice(&json));
+    text_append_member(out, "value", buffer_slice(&json));
     buffer_free(&json);
   }
   buffer_printf(out, ",\"fromHeader\":%s,\"failed\":%s}", step->from_header ? "true" : "false",

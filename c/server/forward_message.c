@@ -48,7 +48,7 @@ static void append_segments(Buffer *url, Slice path, bool encoded, Arena *arena)
 }
 
 static void append_placeholder(Buffer *url, Slice name, const Forward *forward, Exchange *exchange) {
-  bool takes_rest = name.length > 3 && slice_equal(slice_skip(name, name.length - 3), SLICE("..."));
+  bool takes_rest = name.length > 3 && slice_ends_with(name, SLICE("..."));
   name.length -= takes_rest ? 3 : 0;
   Slice value = SLICE_NONE;
   for (size_t i = 0; i < forward->params.count; i++)

@@ -38,10 +38,8 @@ bool problem_tells_cause(const Failure *failure) {
 }
 
 static void append_text(Buffer *out, const char *name, Slice text) {
-  if (text.length == 0)
-    return;
-  buffer_printf(out, ",\"%s\":", name);
-  text_append_quoted(out, text);
+  if (text.length > 0)
+    text_append_member(out, name, text);
 }
 
 static void append_json(Buffer *out, const char *name, Slice json) {

@@ -81,7 +81,7 @@ static RouterNode *literal_child(RouterNode *node, Arena *arena, Slice written) 
 
 static void add_placeholder(Ending *ending, Arena *arena, Slice written, size_t segment) {
   Slice name = {written.data + 1, written.length - 2};
-  ending->takes_rest = name.length > 3 && slice_equal(slice_skip(name, name.length - 3), SLICE("..."));
+  ending->takes_rest = name.length > 3 && slice_ends_with(name, SLICE("..."));
   if (ending->takes_rest)
     name.length -= 3;
   size_t size = ending->placeholder_count * sizeof(Placeholder);
