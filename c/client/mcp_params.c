@@ -145,9 +145,7 @@ size_t mcp_params_fill(const McpToolParams *params, Slice arguments, Arena *aren
   const JsonNode *object = json_parse(arena, arguments, &problem);
   size_t count = 0;
   for (size_t i = 0; object && i < params->count; i++) {
-    const JsonNode *argument = find_place(object, params->items[i].argument);
-    Slice digits = json_integer_text(arena, argument);
-    Slice text = digits.data ? digits : json_scalar_text(arena, argument);
+    Slice text = json_normal_text(arena, find_place(object, params->items[i].argument));
     if (text.data)
       headers[count++] = (Field){params->items[i].header, mcp_params_encode(arena, text)};
   }

@@ -48,8 +48,11 @@ Slice json_integer_text(Arena *arena, const JsonNode *number);
 // A finite double as a JSON number, in the fewest digits that read back the same. They are somewhere in `text`.
 enum { JSON_DOUBLE_SIZE = 32 };
 Slice json_format_double(char text[JSON_DOUBLE_SIZE], double value);
-// A string, number or boolean as it goes into a URL, a header or a partition; absent for any other value.
+// A string, number or boolean as it goes into a URL or a header; absent for any other value.
 Slice json_scalar_text(Arena *arena, const JsonNode *node);
+
+// The same with a whole number in plain digits, so that 7, 7.0 and 7e0 have one text.
+Slice json_normal_text(Arena *arena, const JsonNode *node);
 
 // An RFC 6901 pointer, split into its unescaped steps.
 typedef struct JsonPointer {

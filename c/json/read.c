@@ -95,6 +95,11 @@ Slice json_scalar_text(Arena *arena, const JsonNode *node) {
   return json_text(arena, node);
 }
 
+Slice json_normal_text(Arena *arena, const JsonNode *node) {
+  Slice digits = json_integer_text(arena, node);
+  return digits.data ? digits : json_scalar_text(arena, node);
+}
+
 const JsonNode *json_member(const JsonNode *object, Slice name) {
   if (!json_is(object, JSON_KIND_OBJECT))
     return NULL;

@@ -34,8 +34,7 @@ __attribute__((noinline)) static void write_respelled(Buffer *out, const JsonNod
 
 __attribute__((noinline)) static void write_respelled_number(Buffer *out, const JsonNode *number) {
   Arena arena = {0};
-  Slice digits = json_integer_text(&arena, number);
-  json_emit_number(out, digits.data ? digits : (Slice){number->text, number->length});
+  json_emit_number(out, json_normal_text(&arena, number));
   arena_free(&arena);
 }
 

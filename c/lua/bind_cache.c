@@ -49,22 +49,6 @@ static int open_cache(lua_State *L) {
   return 1;
 }
 
-// The text that a string, number or boolean has in a partition; nil for anything else.
-static int scalar_text(lua_State *L) {
-  ARENA_ON_STACK(arena, 512);
-  Result *failure = NULL;
-  const JsonNode *value = value_read(L, 1, &arena, FAILURE_INPUT, &failure);
-  Slice digits = json_integer_text(&arena, value);
-  Slice text = digits.data ? digits : json_scalar_text(&arena, value);
-  if (text.data)
-    bind_push_slice(L, text);
-  else
-    lua_pushnil(L);
-  result_release(failure);
-  arena_free(&arena);
-  return 1;
-}
-
 // (cache, text, ...)
 static int invalidate(lua_State *L) {
   Cache *cache = bind_check_handle(L, 1, "Cache");
@@ -125,12 +109,8 @@ static int delete_value(lua_State *L) {
 
 void bind_cache(lua_State *L, Gateway *gateway) {
   static const luaL_Reg functions[] = {{"open", open_cache},
-                                       {"scalar_text", scalar_text},
-                                       {"invalidate", invalidate},
-                                       {"entries", entries},
-                                       {"get", get},
-                                       {"set", set},
-                                       {"delete", delete_value},
-                                       {NULL, NULL}};
+
+                                       {"invalidate", invalidate}, {"entries", entries}, {"get", get}, {"set", set},
+                                       {"delete", delete_value},   {NULL, NULL}};
   bind_functions(L, gateway, functions);
 }

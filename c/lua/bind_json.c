@@ -1,4 +1,4 @@
-// core.json: encode, encode_sorted (object keys in order), decode, array, integer and null.
+// core.json: encode, encode_sorted (object keys in order), decode, array, integer, scalar_text and null.
 #include "lua/bind.h"
 
 #include "lua/failure.h"
@@ -69,10 +69,28 @@ static int integer(lua_State *L) {
   return whole ? 1 : failure_return(L, RESULT_FAIL(FAILURE_INPUT, "not an integer; give digits such as \"-42\""));
 }
 
+// The text that a string, number or boolean has in a key or a path; nil for anything else.
+static int scalar_text(lua_State *L) {
+  ARENA_ON_STACK(arena, 512);
+  Result *unreadable = NULL;
+  Slice text = json_normal_text(&arena, value_read(L, 1, &arena, FAILURE_INPUT, &unreadable));
+  if (text.data)
+    bind_push_slice(L, text);
+  else
+    lua_pushnil(L);
+  result_release(unreadable);
+  arena_free(&arena);
+  return 1;
+}
+
 void bind_json(lua_State *L, Gateway *gateway) {
-  static const luaL_Reg FUNCTIONS[] = {{"encode", encode},   {"encode_sorted", encode_sorted},
-                                       {"decode", decode},   {"array", array},
-                                       {"integer", integer}, {0}};
+  static const luaL_Reg FUNCTIONS[] = {{"encode", encode},
+                                       {"encode_sorted", encode_sorted},
+                                       {"decode", decode},
+                                       {"array", array},
+                                       {"integer", integer},
+                                       {"scalar_text", scalar_text},
+                                       {0}};
   value_open(L);
   bind_functions(L, gateway, FUNCTIONS);
   lua_pushlightuserdata(L, NULL);

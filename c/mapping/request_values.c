@@ -81,8 +81,7 @@ static void hash_json(const JsonNode *value, Slice text, Hasher *key) {
   hasher_add(key, value ? (Slice){(const char *)&value->kind, 1} : SLICE_NONE);
   if (json_is(value, JSON_KIND_NUMBER)) {
     ARENA_ON_STACK(scratch, 256);
-    Slice digits = json_integer_text(&scratch, value);
-    hasher_add(key, digits.data ? digits : text);
+    hasher_add(key, json_normal_text(&scratch, value));
     arena_free(&scratch);
   } else if (text.data) {
     hasher_add(key, text);

@@ -113,9 +113,7 @@ static Result *read_partition(const CallableCache *cache, const JsonNode *input,
   Slice *values = arena_alloc(scratch, cache->partition_count * sizeof *values);
   for (size_t i = 0; i < cache->partition_count; i++) {
     const Selector *selector = &cache->partition[i];
-    const JsonNode *value = selector_find(input, selector);
-    Slice digits = json_integer_text(scratch, value);
-    values[i] = digits.data ? digits : json_scalar_text(scratch, value);
+    values[i] = json_normal_text(scratch, selector_find(input, selector));
     if (!values[i].data)
       return result_failf(&(Failure){.kind = FAILURE_INPUT, .field = selector->text},
                           "%.*s is required, as a string, number or boolean", SLICE_ARGS(selector->text));

@@ -79,7 +79,7 @@ end
 ---@param role string
 ---@return string
 local function text_of(value, method, role)
-  local text = type(value) == "string" and value or core.cache.scalar_text(value)
+  local text = type(value) == "string" and value or core.json.scalar_text(value)
   if not text then
     mistake.raise(method, "%s must be a string, a number or a boolean, not %s", role, mistake.show(value))
   end

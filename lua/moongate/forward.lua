@@ -92,7 +92,7 @@ local function param_list(names, params)
   local list = {}
   for _, name in ipairs(names) do
     local value = params[name]
-    value = type(value) == "string" and value or core.cache.scalar_text(value)
+    value = type(value) == "string" and value or core.json.scalar_text(value)
     if not value then
       mistake.raise(PATH .. " url", "{%s} is not among req.params; %s", name, mistake.suggest(name, params))
     end

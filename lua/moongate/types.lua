@@ -109,7 +109,7 @@ local function check_choices(info, choices, path)
   for index, choice in ipairs(choices) do
     local at = mistake.join(path, index)
     choices[index] = types.conform(info, choice, at)
-    if assert(core.json.encode(choice)):find "^[%[{]" then
+    if not core.json.scalar_text(choice) then
       mistake.raise(at, "must be a string, a number or a boolean")
     end
   end

@@ -79,7 +79,7 @@ local function partition_of(body)
     return nil
   end
   for _, value in ipairs(body.partition) do
-    if core.json.encode(value):find "^[%[{n]" then
+    if not core.json.scalar_text(value) then
       return nil
     end
   end

@@ -88,10 +88,6 @@ end
 
 ---@param value any
 ---@return boolean
-local function is_scalar(value)
-  return not core.json.encode(value):find "^[%[{n]"
-end
-
 ---@param mapping mg.CheckedRequestMapping
 ---@param path string
 local function check_constant(mapping, path)
@@ -104,7 +100,7 @@ local function check_constant(mapping, path)
   end
   local repeats = (target == "query" or target == "form") and (text == "{}" or text:find "^%[")
   for _, item in ipairs(repeats and value or { value }) do
-    if not is_scalar(item) then
+    if not core.json.scalar_text(item) then
       mistake.raise(path, "does not fit in a %s; give %s", target, SCALAR)
     end
   end
