@@ -83,9 +83,7 @@ static Result *find_addresses(const char *host) {
       buffer_printf(&list, "%s%s", count++ ? "," : "", text);
   }
   freeaddrinfo(found);
-  Result *result = result_of_json(buffer_slice(&list));
-  buffer_free(&list);
-  return result;
+  return result_of_buffer(&list);
 }
 
 static void *run_lookup(void *argument) {

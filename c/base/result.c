@@ -1,7 +1,6 @@
 // A result is one allocation: the header, the JSON and its padding, and for a failure the Failure and its text.
 #include "base/result.h"
 
-#include "base/buffer.h"
 #include "base/digits.h"
 #include "base/memory.h"
 
@@ -43,6 +42,12 @@ static Result *allocate(Slice json, size_t extra) {
 
 Result *result_of_json(Slice json) {
   return allocate(json, 0);
+}
+
+Result *result_of_buffer(Buffer *json) {
+  Result *result = result_of_json(buffer_slice(json));
+  buffer_free(json);
+  return result;
 }
 
 Result *result_of_integer(int64_t value) {

@@ -1,6 +1,7 @@
 // The outcome of any call: JSON text or a failure. It never changes once shared, so threads share it by reference.
 #pragma once
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/slice.h"
 
@@ -57,6 +58,8 @@ typedef struct Result {
 
 // Each constructor copies what it is given and returns one reference.
 __attribute__((returns_nonnull)) Result *result_of_json(Slice json);
+// Frees the buffer too.
+Result *result_of_buffer(Buffer *json);
 Result *result_of_integer(int64_t value);
 Result *result_of_failure(const Failure *failure);
 // Like result_of_failure, with a formatted message.

@@ -28,6 +28,11 @@ void *bind_check_handle(lua_State *L, int index, const char *type) {
   return NULL;
 }
 
+void bind_push_buffer(lua_State *L, Buffer *text) {
+  bind_push_slice(L, buffer_slice(text));
+  buffer_free(text);
+}
+
 void bind_set_slice(lua_State *L, const char *key, Slice text) {
   if (!text.data)
     return;

@@ -22,6 +22,9 @@ static inline void bind_push_slice(lua_State *L, Slice text) {
   lua_pushlstring(L, text.data, text.length);
 }
 
+// Pushes the contents, and frees the buffer.
+void bind_push_buffer(lua_State *L, Buffer *text);
+
 // Sets a field of the table on top of the stack, unless the text is absent.
 void bind_set_slice(lua_State *L, const char *key, Slice text);
 // Pushes a list of a name, its value, the next name, and so on.

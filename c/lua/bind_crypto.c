@@ -42,8 +42,7 @@ static int equal(lua_State *L) {
 static int push_encoded(lua_State *L, void (*append)(Buffer *out, Slice bytes)) {
   Buffer text = {0};
   append(&text, bind_check_slice(L, 1));
-  bind_push_slice(L, buffer_slice(&text));
-  buffer_free(&text);
+  bind_push_buffer(L, &text);
   return 1;
 }
 

@@ -131,9 +131,8 @@ static Job *make_job(Callable *callable, const void *input, const Call *call, co
   Run *run = memory_zeroed(sizeof *run + length * sizeof(Ancestor));
   run->job = (Job){start_run, destroy_run};
   run->operation = CONTAINER_OF(callable, Operation, callable);
-  run->input = result_of_json(buffer_slice(&text));
+  run->input = result_of_buffer(&text);
   run->trace = *call->trace;
-  buffer_free(&text);
 
   const Call *source = &(Call){.key = key, .parent = call};
   for (Ancestor *ancestor = run->chain; source; ancestor++, source = source->parent) {

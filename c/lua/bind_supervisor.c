@@ -20,8 +20,7 @@ static Supervisor *self(lua_State *L) {
 static int return_text(lua_State *L, bool succeeded, Buffer *text) {
   if (!succeeded)
     lua_pushnil(L);
-  bind_push_slice(L, buffer_slice(text));
-  buffer_free(text);
+  bind_push_buffer(L, text);
   return succeeded ? 1 : 2;
 }
 

@@ -142,8 +142,7 @@ static int read_log(lua_State *L) {
   for (ssize_t count; (count = pread(rig->log_file, buffer_reserve(&text, BUFSIZ), BUFSIZ, (off_t)text.length)) > 0;)
     text.length += (size_t)count;
   leave(rig, 0);
-  bind_push_slice(L, buffer_slice(&text));
-  buffer_free(&text);
+  bind_push_buffer(L, &text);
   return 1;
 }
 

@@ -174,9 +174,8 @@ static int describe_problem(lua_State *L) {
   Result *result = failure_read(L, 1);
   Buffer document = {0};
   problem_write(&document, result->failure, request_id);
-  bind_push_slice(L, buffer_slice(&document));
+  bind_push_buffer(L, &document);
   lua_pushinteger(L, problem_status(result->failure));
-  buffer_free(&document);
   result_release(result);
   return 2;
 }

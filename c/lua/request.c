@@ -160,8 +160,7 @@ static int get_raw(lua_State *L) {
     return 0;
   Buffer text = {0};
   json_write(&text, value);
-  bind_push_slice(L, buffer_slice(&text));
-  buffer_free(&text);
+  bind_push_buffer(L, &text);
   return 1;
 }
 

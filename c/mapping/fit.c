@@ -74,9 +74,7 @@ static Slice explain_choices(const Type *type, Arena *scratch) {
     buffer_append(&choices, choices.length ? SLICE(", ") : SLICE("must be one of "));
     json_write(&choices, choice);
   }
-  Slice text = arena_copy(scratch, buffer_slice(&choices));
-  buffer_free(&choices);
-  return text;
+  return arena_take(scratch, &choices);
 }
 
 Slice fit_explain_count(const Type *type, size_t count, Arena *scratch) {

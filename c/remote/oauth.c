@@ -107,7 +107,7 @@ static Result *read_token(Grant *grant) {
                         SLICE_ARGS(grant->client->name), status, error_code(reply));
   Buffer json = {0};
   text_append_quoted(&json, arena_printf(&grant->arena, "Bearer %.*s", SLICE_ARGS(token)));
-  Result *result = result_of_json(arena_take(&grant->arena, &json));
+  Result *result = result_of_buffer(&json);
   result->valid_for = reuse_time(&grant->arena, JSON_GET(reply, "expires_in"));
   return result;
 }

@@ -3,12 +3,6 @@
 #include "base/text.h"
 #include "client/mask.h"
 
-static Result *result_of_buffer(Buffer *json) {
-  Result *result = result_of_json(buffer_slice(json));
-  buffer_free(json);
-  return result;
-}
-
 // `label` is the JSON text that goes before the value, which is left out if it is NULL.
 static void write_labelled(Buffer *out, const char *label, const JsonNode *value) {
   if (!value)
@@ -128,9 +122,7 @@ static void write_error(Buffer *out, Slice code, Slice message) {
 static Slice masked(Arena *arena, Slice text, Slice credential) {
   Buffer out = {0};
   mask_append(&out, text, &credential, 1);
-  Slice copy = arena_copy(arena, buffer_slice(&out));
-  buffer_free(&out);
-  return copy;
+  return arena_take(arena, &out);
 }
 
 // Each string is unescaped first, so that no spelling of the credential gets through.
