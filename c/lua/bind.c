@@ -69,7 +69,11 @@ Slice bind_get_slice(lua_State *L, int index, const char *key) {
   return text;
 }
 
-double bind_get_number(lua_State *L, int index, const char *key) {
+Slice bind_copy_slice(lua_State *L, int index, const char *key, Arena *arena) {
+  return arena_copy(arena, bind_get_slice(L, index, key));
+}
+
+static double get_number(lua_State *L, int index, const char *key) {
   lua_getfield(L, index, key);
   double number = lua_tonumber(L, -1);
   lua_pop(L, 1);
@@ -77,7 +81,7 @@ double bind_get_number(lua_State *L, int index, const char *key) {
 }
 
 size_t bind_get_size(lua_State *L, int index, const char *key) {
-  double number = bind_get_number(L, index, key);
+  double number = get_number(L, index, key);
   if (!(number > 0))
     return 0;
   return number < 0x1p62 ? (size_t)number : (size_t)1 << 62;
@@ -91,7 +95,7 @@ bool bind_get_boolean(lua_State *L, int index, const char *key) {
 }
 
 Nanos bind_get_duration(lua_State *L, int index, const char *key) {
-  return nanos_from_seconds(bind_get_number(L, index, key));
+  return nanos_from_seconds(get_number(L, index, key));
 }
 
 void *bind_get_handle(lua_State *L, int index, const char *key, const char *type) {
@@ -126,12 +130,12 @@ Fields bind_get_fields(lua_State *L, int index, const char *key, Arena *arena) {
 }
 
 TransportOptions bind_get_transport_options(lua_State *L, int index, Arena *arena) {
-  TransportOptions options = {.proxy = arena_copy(arena, bind_get_slice(L, index, "proxy")).data};
+  TransportOptions options = {.proxy = bind_copy_slice(L, index, "proxy", arena).data};
   lua_getfield(L, index, "tls");
   if (lua_istable(L, -1)) {
-    options.ca = arena_copy(arena, bind_get_slice(L, -1, "ca")).data;
-    options.cert = arena_copy(arena, bind_get_slice(L, -1, "cert")).data;
-    options.key = arena_copy(arena, bind_get_slice(L, -1, "key")).data;
+    options.ca = bind_copy_slice(L, -1, "ca", arena).data;
+    options.cert = bind_copy_slice(L, -1, "cert", arena).data;
+    options.key = bind_copy_slice(L, -1, "key", arena).data;
   }
   lua_pop(L, 1);
   return options;

@@ -36,12 +36,13 @@ Slice bind_optional_slice(lua_State *L, int index);
 
 // Fields of the table at `index`. A missing one is absent, 0, false or NULL. Text lives as long as the table holds it.
 Slice bind_get_slice(lua_State *L, int index, const char *key);
-double bind_get_number(lua_State *L, int index, const char *key);
 size_t bind_get_size(lua_State *L, int index, const char *key);
 bool bind_get_boolean(lua_State *L, int index, const char *key);
 // Durations cross as seconds.
 Nanos bind_get_duration(lua_State *L, int index, const char *key);
 void *bind_get_handle(lua_State *L, int index, const char *key, const char *type);
+// A string, copied into `arena`.
+Slice bind_copy_slice(lua_State *L, int index, const char *key, Arena *arena);
 // A list of strings, copied into `arena`.
 const Slice *bind_get_slices(lua_State *L, int index, const char *key, Arena *arena, size_t *count);
 // A list as bind_push_fields makes it, copied into `arena`.

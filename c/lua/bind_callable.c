@@ -22,7 +22,7 @@ void bind_read_callable(lua_State *L, int index, Gateway *gateway, Callable *cal
   *callable = (Callable){
       .kind = kind,
       .services = &gateway->services,
-      .name = arena_copy(arena, bind_get_slice(L, index, "name")),
+      .name = bind_copy_slice(L, index, "name", arena),
       .input = bind_get_handle(L, index, "input", "Type"),
       .output = bind_get_handle(L, index, "output", "Type"),
       .timeout = bind_get_duration(L, index, "timeout"),

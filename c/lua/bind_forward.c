@@ -4,26 +4,12 @@
 #include "lua/request.h"
 #include "server/forward.h"
 
-static Slice copy_text(lua_State *L, int index, const char *key, Arena *arena) {
-  return arena_copy(arena, bind_get_slice(L, index, key));
-}
-
-// Reads a list of names and values, in turn.
-static Fields copy_fields(lua_State *L, int index, const char *key, Arena *arena) {
-  size_t count = 0;
-  const Slice *texts = bind_get_slices(L, index, key, arena, &count);
-  Field *fields = arena_alloc(arena, count / 2 * sizeof *fields);
-  for (size_t i = 0; i < count / 2; i++)
-    fields[i] = (Field){texts[2 * i], texts[2 * i + 1]};
-  return (Fields){fields, count / 2};
-}
-
 static void send_forward(lua_State *L, int index, Gateway *gateway, Exchange *exchange) {
   Arena *arena = &exchange->arena;
   Forward forward = {
-      .url = copy_text(L, index, "url", arena),
-      .params = copy_fields(L, index, "params", arena),
-      .headers = copy_fields(L, index, "header", arena),
+      .url = bind_copy_slice(L, index, "url", arena),
+      .params = bind_get_fields(L, index, "params", arena),
+      .headers = bind_get_fields(L, index, "header", arena),
       .options = bind_get_transport_options(L, index, arena),
       .timeout = bind_get_duration(L, index, "timeout"),
       .idle_timeout = gateway->app.limits.idle_timeout,
@@ -31,9 +17,9 @@ static void send_forward(lua_State *L, int index, Gateway *gateway, Exchange *ex
   forward.keep = bind_get_slices(L, index, "keep", arena, &forward.keep_count);
   lua_getfield(L, index, "credential");
   if (lua_istable(L, -1)) {
-    forward.credential.resource = copy_text(L, -1, "resource", arena);
-    forward.credential.header = copy_text(L, -1, "header", arena);
-    forward.credential.query = copy_text(L, -1, "query", arena);
+    forward.credential.resource = bind_copy_slice(L, -1, "resource", arena);
+    forward.credential.header = bind_copy_slice(L, -1, "header", arena);
+    forward.credential.query = bind_copy_slice(L, -1, "query", arena);
   }
   forward_serve(&forward, &gateway->services, exchange);
 }

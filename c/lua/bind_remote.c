@@ -17,7 +17,7 @@ static void open_mcp(lua_State *L, Gateway *gateway, Remote *remote) {
   McpSettings settings = {
       .name = remote->callable.name,
       .url = remote->url,
-      .protocol_version = arena_copy(arena, bind_get_slice(L, CLIENT, "protocolVersion")),
+      .protocol_version = bind_copy_slice(L, CLIENT, "protocolVersion", arena),
       .max_sessions = bind_get_size(L, CLIENT, "maxSessions"),
       .options = &remote->options,
       .transport = &gateway->services.transport,
@@ -32,12 +32,12 @@ static int open_remote(lua_State *L) {
   Remote *remote = ARENA_NEW(arena, Remote);
   *remote = (Remote){
       .plan = bind_get_handle(L, DETAILS, "plan", "Plan"),
-      .method = arena_copy(arena, bind_get_slice(L, CLIENT, "method")).data,
-      .url = arena_copy(arena, bind_get_slice(L, CLIENT, "url")),
-      .tool = arena_copy(arena, bind_get_slice(L, CLIENT, "tool")),
+      .method = bind_copy_slice(L, CLIENT, "method", arena).data,
+      .url = bind_copy_slice(L, CLIENT, "url", arena),
+      .tool = bind_copy_slice(L, CLIENT, "tool", arena),
       .options = bind_get_transport_options(L, CLIENT, arena),
       .max_bytes = bind_get_size(L, CLIENT, "maxResponseBytes"),
-      .credential.name = resource_named(arena_copy(arena, bind_get_slice(L, DETAILS, "resource"))),
+      .credential.name = resource_named(bind_copy_slice(L, DETAILS, "resource", arena)),
       .attempts = bind_get_size(L, DETAILS, "attempts"),
       .backoff = bind_get_duration(L, DETAILS, "backoff"),
   };

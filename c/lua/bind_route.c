@@ -74,8 +74,8 @@ static int add_route(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   DeclaredRoute *declared = ARENA_NEW(arena, DeclaredRoute);
   declared->gateway = gateway;
-  declared->route = (Route){.method = arena_copy(arena, bind_get_slice(L, 1, "method")),
-                            .path = arena_copy(arena, bind_get_slice(L, 1, "path")),
+  declared->route = (Route){.method = bind_copy_slice(L, 1, "method", arena),
+                            .path = bind_copy_slice(L, 1, "path", arena),
                             .status = (int)bind_get_size(L, 1, "status"),
                             .timeout = bind_get_duration(L, 1, "timeout"),
                             .serve = lua_isfunction(L, 2) ? serve_handler : serve_binding};

@@ -10,6 +10,3 @@ const JsonNode *description_value(Arena *arena, const JsonNode *description, con
 bool description_flag(const JsonNode *description, const char *key);
 // The place of the member's text among `words`, or 0.
 size_t description_choice(const JsonNode *description, const char *key, const char *const *words, size_t count);
-
-// A copy of a whole value that borrows nothing.
-const JsonNode *description_keep(Arena *arena, const JsonNode *value);

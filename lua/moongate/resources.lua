@@ -36,14 +36,6 @@ function resources.secret(name)
   return core.resources.get(name, false)
 end
 
---- The same for a value that is to be sent, and so may not hold a line break.
----@param name string
----@return string? value
----@return mg.Error? err
-function resources.credential(name)
-  return core.resources.get(name, true)
-end
-
 --- Notes that the config names a resource, and insists that there is somewhere to find it.
 ---@param name string
 ---@param path string
