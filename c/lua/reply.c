@@ -35,19 +35,15 @@ static void send_value(lua_State *L, int index, Gateway *gateway, Exchange *exch
     exchange_reply(exchange, status, typed ? SLICE_NONE : SLICE("text/plain; charset=utf-8"),
                    bind_check_slice(L, index));
   } else {
-    // Taken out of the gateway, since sending may go on to serve a pipelined request.
-    Buffer json = gateway->reply;
-    gateway->reply = (Buffer){0};
-    Result *failure = value_encode(L, index, &json, FAILURE_INTERNAL);
+    Buffer *json = &gateway->reply;
+    Result *failure = value_encode(L, index, json, FAILURE_INTERNAL);
     if (failure)
       exchange_fail(exchange, failure);
     else
-      exchange_reply(exchange, status, typed ? SLICE_NONE : SLICE("application/json"), buffer_slice(&json));
-    json.length = 0;
-    if (gateway->reply.data || json.capacity > KEPT_SCRATCH_BYTES)
-      buffer_free(&json);
-    else
-      gateway->reply = json;
+      exchange_reply(exchange, status, typed ? SLICE_NONE : SLICE("application/json"), buffer_slice(json));
+    json->length = 0;
+    if (json->capacity > KEPT_SCRATCH_BYTES)
+      buffer_free(json);
   }
 }
 
