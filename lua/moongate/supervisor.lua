@@ -1,6 +1,7 @@
 -- Runs the gateway: loads the config for each worker, listens, reloads on SIGHUP and drains on SIGTERM.
 local core = require "moongate.core"
 local log = require("moongate.runtime").log
+local read_file = require "moongate.read_file"
 
 local native = core.supervisor
 
@@ -20,12 +21,7 @@ Supervisor.__index = Supervisor
 ---@return integer
 local function usable_cpus()
   local cpus = native.usable_cpus()
-  local file = io.open "/sys/fs/cgroup/cpu.max"
-  if not file then
-    return cpus
-  end
-  local quota, period = (file:read "*l" or ""):match "^(%d+) (%d+)$"
-  file:close()
+  local quota, period = (read_file "/sys/fs/cgroup/cpu.max" or ""):match "^(%d+) (%d+)\n"
   return quota and math.min(cpus, math.ceil(quota / period)) or cpus
 end
 

@@ -3,6 +3,8 @@
 local console = require "moongate.admin.console"
 local core = require "moongate.core"
 local crypto = require "moongate.crypto"
+local identity = require "moongate.auth.identity"
+local is_loopback = require "moongate.is_loopback"
 local metrics = require "moongate.admin.metrics"
 local reply = require "moongate.reply"
 local resources = require "moongate.resources"
@@ -13,13 +15,6 @@ local status = require "moongate.admin.status"
 local admin = {}
 
 local RELOAD_POLL_SECONDS = 0.005
-
----@param authority string a host, perhaps with a port
----@return boolean
-local function is_loopback(authority)
-  local host = authority:lower():gsub(":%d+$", "")
-  return host == "localhost" or host == "[::1]" or host:find "^127%.%d+%.%d+%.%d+$" ~= nil
-end
 
 ---@param supervisor mg.Supervisor
 ---@param req mg.Request
@@ -39,13 +34,7 @@ local function require_token(supervisor, req)
   if scheme and scheme:lower() == "bearer" and crypto.equal(given, (token:gsub("^[Bb]earer +", ""))) then
     return true
   end
-  return nil,
-    core.failure.new {
-      kind = "auth",
-      status = 401,
-      message = "The admin token is missing or wrong.",
-      headers = { ["WWW-Authenticate"] = "Bearer" },
-    }
+  return identity.unknown "The admin token is missing or wrong."
 end
 
 ---@param supervisor mg.Supervisor

@@ -3,6 +3,7 @@
 local core = require "moongate.core"
 local declared = require "moongate.config.declared"
 local mistake = require "moongate.config.mistake"
+local read_file = require "moongate.read_file"
 
 local sandbox = {}
 
@@ -38,13 +39,7 @@ end
 ---@return string?
 ---@return string?
 local function read_source(path)
-  local file, problem = io.open(path, "rb")
-  local text
-  if file then
-    text, problem = file:read "*a"
-    file:close()
-    problem = problem and path .. ": " .. problem
-  end
+  local text, problem = read_file(path)
   if not text then
     return nil, "cannot read " .. problem
   end

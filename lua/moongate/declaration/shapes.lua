@@ -2,6 +2,7 @@
 local core = require "moongate.core"
 local declared = require "moongate.config.declared"
 local mistake = require "moongate.config.mistake"
+local read_file = require "moongate.read_file"
 local shape = require "moongate.config.shape"
 local types = require "moongate.types"
 
@@ -196,12 +197,7 @@ end
 ---@param path string
 ---@return string
 function shapes.read_file(name, path)
-  local file, problem = io.open(declared.path(name), "rb")
-  local text
-  if file then
-    text, problem = file:read "*a"
-    file:close()
-  end
+  local text, problem = read_file(declared.path(name))
   return text or mistake.raise(path, "cannot be read (%s); a relative path starts at the config's folder", problem)
 end
 

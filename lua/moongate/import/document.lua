@@ -2,6 +2,7 @@
 local core = require "moongate.core"
 local json = require "moongate.json"
 local mistake = require "moongate.config.mistake"
+local read_file = require "moongate.read_file"
 local yaml = require "moongate.import.yaml"
 
 local document = {}
@@ -112,13 +113,7 @@ end
 ---@param path string
 ---@return any
 function document.read(path)
-  local file, problem = io.open(path, "rb")
-  local text
-  if file then
-    text, problem = file:read "*a"
-    problem = problem and path .. ": " .. problem
-    file:close()
-  end
+  local text, problem = read_file(path)
   if not text then
     error("cannot read " .. problem .. (path:find "^https?://" and "; download the document first" or ""), 0)
   end

@@ -1,14 +1,8 @@
 -- Which web pages may use an MCP endpoint. Without this check, any page could reach a local gateway by DNS rebinding.
+local is_loopback = require "moongate.is_loopback"
 local server = require "moongate.server"
 
 local origin = {}
-
----@param text string
----@return boolean
-local function is_loopback(text)
-  local host = (text:match "^https?://(.+)$" or ""):gsub(":%d+$", "")
-  return host == "localhost" or host == "[::1]" or host:find "^127%.%d+%.%d+%.%d+$" ~= nil
-end
 
 ---@param header string the request's Origin
 ---@return boolean
@@ -19,7 +13,7 @@ function origin.is_allowed(header)
       return true
     end
   end
-  return is_loopback(text)
+  return is_loopback(text:match "^https?://(.+)$" or "")
 end
 
 return origin
