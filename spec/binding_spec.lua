@@ -1,3 +1,4 @@
+local calls = require "spec.support.calls"
 local d = require "spec.support.declarations"
 local mg = require "moongate"
 local t = require "spec.support"
@@ -257,7 +258,7 @@ describe("a mistake in bind", function()
   })
 
   local function route_message(call, bind)
-    return select(2, pcall(mg.route, "GET /" .. d.fresh_name() .. "/{tenant}", { call = call, bind = bind }))
+    return select(2, pcall(mg.route, "GET /" .. calls.name() .. "/{tenant}", { call = call, bind = bind }))
   end
 
   local function tool_message(call, bind)

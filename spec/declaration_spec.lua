@@ -1,3 +1,4 @@
+local calls = require "spec.support.calls"
 local d = require "spec.support.declarations"
 local mg = require "moongate"
 local t = require "spec.support"
@@ -249,16 +250,16 @@ describe("a declaration", function()
   it("is left as it was given, so that its parts can be shared", function()
     local declaration = with(responds { accept = { 404 } }, sends(get { timeout = "1s" }, from("a", "query", "a")))
     local before = d.sorted(declaration)
-    mg.remote(d.fresh_name(), declaration)
+    mg.remote(calls.name(), declaration)
     assert.equal(before, d.sorted(declaration))
   end)
 
   it("may retry any call that it says is idempotent", function()
-    assert.is_true(mg.remote(d.fresh_name(), { client = post(), idempotent = true, retry = {} }).idempotent)
+    assert.is_true(mg.remote(calls.name(), { client = post(), idempotent = true, retry = {} }).idempotent)
   end)
 
   it("may name a host by its IPv6 address", function()
-    assert.truthy(mg.remote(d.fresh_name(), at "http://[::1]:8080"))
+    assert.truthy(mg.remote(calls.name(), at "http://[::1]:8080"))
   end)
 
   it("takes the unset values that Go writes for absent ones", function()
@@ -290,13 +291,13 @@ describe("a JSON declaration", function()
   end
 
   it("is read from a file, also one with CRLF and a byte-order mark", function()
-    local remote = mg.remote(d.fresh_name(), file_with("\239\187\191" .. text:gsub("\n", "\r\n") .. "\r\n"))
+    local remote = mg.remote(calls.name(), file_with("\239\187\191" .. text:gsub("\n", "\r\n") .. "\r\n"))
     assert.same({ Seen = { Path = "/things/7" } }, remote { ID = "7" })
   end)
 
   it("takes more keys from a third argument", function()
-    local remote = mg.remote(d.fresh_name(), file_with(text), { input = { ID = "integer" } })
-    assert.equal("ID", d.failure("input", remote { ID = "7" }).field)
+    local remote = mg.remote(calls.name(), file_with(text), { input = { ID = "integer" } })
+    assert.equal("ID", calls.fails("input", remote { ID = "7" }).field)
   end)
 
   it("is found from the config's folder", function()
@@ -313,14 +314,14 @@ describe("a JSON declaration", function()
   it("is decoded by mg.declaration into a table for mg.remote", function()
     local declaration = assert(mg.declaration(text))
     assert.equal("GET", declaration.client.http.method)
-    assert.same({ Seen = { Path = "/things/8" } }, mg.remote(d.fresh_name(), declaration) { ID = 8 })
+    assert.same({ Seen = { Path = "/things/8" } }, mg.remote(calls.name(), declaration) { ID = 8 })
   end)
 
   it("is refused by mg.declaration unless it is exactly one good object", function()
     for _, bad in ipairs { "", "null", "[]", '"a"', "{}", text .. text, text .. " x", "[" .. text .. "]" } do
-      d.failure("decode", mg.declaration(bad))
+      calls.fails("decode", mg.declaration(bad))
     end
-    local err = d.failure("decode", mg.declaration((text:gsub('"output"', '"extra": null, "output"'))))
+    local err = calls.fails("decode", mg.declaration((text:gsub('"output"', '"extra": null, "output"'))))
     d.mentions(tostring(err), "response.mappings[1].extra: unknown key")
   end)
 end)

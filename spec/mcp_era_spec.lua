@@ -1,10 +1,11 @@
+local calls = require "spec.support.calls"
 local cjson = require "cjson"
 local core = require "moongate.core"
 local mcp = require "spec.support.mcp"
 local mg = require "moongate"
 local t = require "spec.support"
 
-local LEGACY, MODERN, fails = mcp.LEGACY, mcp.MODERN, mcp.fails
+local LEGACY, MODERN, fails = mcp.LEGACY, mcp.MODERN, calls.fails
 local LEGACY_OPENING = { "server/discover", "initialize", "notifications/initialized", "tools/call" }
 local MODERN_OPENING = { "server/discover", "tools/list", "tools/call" }
 

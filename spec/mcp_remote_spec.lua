@@ -1,8 +1,9 @@
+local calls = require "spec.support.calls"
 local mcp = require "spec.support.mcp"
 local mg = require "moongate"
 local t = require "spec.support"
 
-local fails = mcp.fails
+local fails = calls.fails
 
 describe("an MCP remote", function()
   local upstream

@@ -1,7 +1,8 @@
+local calls = require "spec.support.calls"
 local mcp = require "spec.support.mcp"
 local t = require "spec.support"
 
-local ONE, event, fails, stream = mcp.ONE, mcp.event, mcp.fails, mcp.stream
+local ONE, event, fails, stream = mcp.ONE, mcp.event, calls.fails, mcp.stream
 local PROGRESS = '{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":1,"progress":1}}'
 local PING = '{"jsonrpc":"2.0","id":$ID,"method":"ping"}'
 

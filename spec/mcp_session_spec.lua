@@ -1,9 +1,10 @@
+local calls = require "spec.support.calls"
 local core = require "moongate.core"
 local mcp = require "spec.support.mcp"
 local mg = require "moongate"
 local t = require "spec.support"
 
-local LEGACY, fails = mcp.LEGACY, mcp.fails
+local LEGACY, fails = mcp.LEGACY, calls.fails
 
 local CONFIG = [[
 local function route(path, client)

@@ -1,3 +1,4 @@
+local calls = require "spec.support.calls"
 local d = require "spec.support.declarations"
 local mg = require "moongate"
 local t = require "spec.support"
@@ -23,7 +24,7 @@ describe("a remote's request", function()
 
   local function refused(call, input)
     up:clear()
-    local err = d.failure("input", call(input))
+    local err = calls.fails("input", call(input))
     assert.equal(0, up:count())
     return err
   end
@@ -159,7 +160,7 @@ describe("a remote's request", function()
 
   describe("as a cache key", function()
     local function fetches(request, inputs)
-      local call = d.remote("POST " .. up.url .. "/" .. d.fresh_name(), {
+      local call = d.remote("POST " .. up.url .. "/" .. calls.name(), {
         request = request,
         cache = { name = "requests", ttl = "1h" },
       })

@@ -1,3 +1,4 @@
+local calls = require "spec.support.calls"
 local d = require "spec.support.declarations"
 local mg = require "moongate"
 local t = require "spec.support"
@@ -56,10 +57,10 @@ describe("a remote's reply", function()
   it("is a mapping error where a location is missing or null", function()
     local mappings, output = { take("/access/allowed", "allowed") }, { allowed = "boolean" }
     local start = 'output "allowed", from "/access/allowed" in the reply, must be a boolean, but is '
-    d.mentions(d.failure("mapping", map('{"access":{"allowed":null}}', mappings, output)).message, start .. "null")
-    d.mentions(d.failure("mapping", map('{"access":7}', mappings, output)).message, start .. "missing")
+    d.mentions(calls.fails("mapping", map('{"access":{"allowed":null}}', mappings, output)).message, start .. "null")
+    d.mentions(calls.fails("mapping", map('{"access":7}', mappings, output)).message, start .. "missing")
     assert.same({ allowed = false }, map('{"access":{"allowed":false}}', mappings, output))
-    d.failure("mapping", map("{}", mappings, { allowed = "boolean?" }))
+    calls.fails("mapping", map("{}", mappings, { allowed = "boolean?" }))
   end)
 
   it("creates nothing for an optional mapping that finds nothing, not even a parent", function()
@@ -71,7 +72,7 @@ describe("a remote's reply", function()
 
   it("is a mapping error where optional mappings fill only a part of what a record requires", function()
     local output = { at = mg.field({ x = "number", y = "number" }, { optional = true }) }
-    local err = d.failure("mapping", map('{"x":1}', { take("/x", "at.x", true), take("/y", "at.y", true) }, output))
+    local err = calls.fails("mapping", map('{"x":1}', { take("/x", "at.x", true), take("/y", "at.y", true) }, output))
     d.mentions(err.message, '"at.y", from "/y"')
   end)
 
@@ -82,7 +83,7 @@ describe("a remote's reply", function()
 
   it("is a mapping error for a wrong type, even if optional, naming pointer, field and types but no value", function()
     local output = { users = mg.field({ { id = "integer" } }, { optional = true }) }
-    local err = d.failure("mapping", map('{"a":[{"id":1},{"id":"hidden"}]}', { take("/a", "users", true) }, output))
+    local err = calls.fails("mapping", map('{"a":[{"id":1},{"id":"hidden"}]}', { take("/a", "users", true) }, output))
     d.mentions(err.message, 'output "users[1].id", from "/a/1/id" in the reply, must be an integer, not a string')
     assert.is_nil(err.message:find "hidden")
   end)
@@ -90,8 +91,8 @@ describe("a remote's reply", function()
   it("takes 7.0 as an integer, but not 7.5 or \"7\"", function()
     local mappings, output = { take("", "n") }, { n = "integer" }
     assert.same({ n = 7 }, map("7.0", mappings, output))
-    d.failure("mapping", map("7.5", mappings, output))
-    d.failure("mapping", map('"7"', mappings, output))
+    calls.fails("mapping", map("7.5", mappings, output))
+    calls.fails("mapping", map('"7"', mappings, output))
   end)
 
   it("keeps declared fields alone, and of duplicate keys the last", function()
@@ -105,13 +106,13 @@ describe("a remote's reply", function()
     assert.equal('{"x":' .. body .. "}", mapped(body, { take("", "x") }))
     local output = { x = { id = "integer", list = { "integer?" }, schema = mg.map "any", tools = { {} } } }
     assert.equal('{"x":' .. body .. "}", mapped(body, { take("", "x") }, output))
-    d.failure("mapping", map("{}", { take("", "x") }, { x = { "string" } }))
-    d.failure("mapping", map("[]", { take("", "x") }, { x = {} }))
+    calls.fails("mapping", map("{}", { take("", "x") }, { x = { "string" } }))
+    calls.fails("mapping", map("[]", { take("", "x") }, { x = {} }))
   end)
 
   it("is a decode error if any of it is not JSON, even where no mapping reads", function()
     for _, body in ipairs { '{"a":1,"b":[1,]}', '{"a":1} x', "<html>", " " } do
-      d.failure("decode", map(body, { take("/a", "a", true) }))
+      calls.fails("decode", map(body, { take("/a", "a", true) }))
     end
   end)
 
@@ -135,7 +136,7 @@ describe("a remote's reply", function()
     end)
 
     it("has the failing item named", function()
-      local err = d.failure("mapping", map('{"data":[{"sku":"a"},{"sku":2}]}', items, output))
+      local err = calls.fails("mapping", map('{"data":[{"sku":"a"},{"sku":2}]}', items, output))
       d.mentions(err.message, '"items[1].code", from "/data/1/sku"')
     end)
 
@@ -145,12 +146,12 @@ describe("a remote's reply", function()
         return { headers = { etag = etag }, body = "[" .. ("0"):rep(count, ",") .. "]" }
       end
       assert.equal('{"items":[{"version":"v"},{"version":"v"}]}', mapped(list_of(2, "v"), stamped))
-      local err = d.failure("mapping", map(list_of(2000, ("v"):rep(10000)), stamped))
+      local err = calls.fails("mapping", map(list_of(2000, ("v"):rep(10000)), stamped))
       d.mentions(err.message, '"items[1677].version"', "outside each")
     end)
 
     it("must have a list there", function()
-      d.mentions(d.failure("mapping", map('{"data":{}}', items)).message, "must be a list, not an object")
+      d.mentions(calls.fails("mapping", map('{"data":{}}', items)).message, "must be a list, not an object")
     end)
   end)
 
@@ -158,13 +159,13 @@ describe("a remote's reply", function()
     local reply = { headers = { etag = 'W/"7"' }, body = "not JSON" }
     local mappings = { { header = "ETag", output = "version" }, { header = "Link", output = "next", optional = true } }
     assert.same({ version = 'W/"7"' }, map(reply, mappings))
-    d.mentions(d.failure("mapping", map("", mappings)).message, '"version", from the reply\'s header "ETag"')
+    d.mentions(calls.fails("mapping", map("", mappings)).message, '"version", from the reply\'s header "ETag"')
   end)
 
   it("may be empty unless a required mapping reads the body", function()
     for _, status in ipairs { 200, 201, 204 } do
       assert.equal("{}", mapped({ status = status }, { take("/id", "id", true) }))
-      d.failure("mapping", map({ status = status }, { take("/id", "id") }))
+      calls.fails("mapping", map({ status = status }, { take("/id", "id") }))
     end
   end)
 
@@ -177,25 +178,25 @@ describe("a remote's reply", function()
     local response = { mappings = { take("/name", "name", true) }, accept = { 404 } }
     assert.same({}, call({ status = 404, body = '{"name":"NotFound"}' }, response))
     assert.same({}, call({ status = 404 }, { accept = { 404 } }))
-    assert.equal(410, d.failure("status", call({ status = 410 }, response)).status)
+    assert.equal(410, calls.fails("status", call({ status = 410 }, response)).status)
   end)
 
   it("gives err.data only what `errors` maps for its status", function()
     local response = { mappings = { take("", "all") }, errors = { ["422"] = { take("/error/field", "field") } } }
     local body = '{"error":{"field":"email","trace":"hidden"}}'
-    local err = d.failure("status", call({ status = 422, body = body }, response))
+    local err = calls.fails("status", call({ status = 422, body = body }, response))
     assert.same({ 422, { field = "email" } }, { err.status, err.data })
     assert.is_nil(err.message:find "hidden")
     local others = { { status = 400, body = body }, { status = 422, body = "<" }, { status = 422, body = "1" } }
     for _, reply in ipairs(others) do
-      err = d.failure("status", call(reply, response))
+      err = calls.fails("status", call(reply, response))
       assert.same({ reply.status }, { err.status, err.data })
     end
   end)
 
   describe("with a validity", function()
     local function expiring(format, expiry, more, ttl)
-      local validity, route = more or {}, "/" .. d.fresh_name()
+      local validity, route = more or {}, "/" .. calls.name()
       validity.path, validity.format = "/expiry", format
       up:on(route, { status = expiry == false and 404 or 200, body = ('{"n":1,"expiry":%s}'):format(expiry) })
       local remote = d.remote("GET " .. up.url .. route, {
@@ -246,7 +247,7 @@ describe("a remote's reply", function()
     end)
 
     it("may lack it only if it is optional, or the status is an accepted one", function()
-      d.mentions(d.failure("mapping", expiring("seconds", "null") {}).message, '"/expiry"', "is null")
+      d.mentions(calls.fails("mapping", expiring("seconds", "null") {}).message, '"/expiry"', "is null")
       assert.is_true(is_kept("seconds", "null", { optional = true }))
       assert.is_true(is_kept("seconds", false))
     end)
@@ -268,7 +269,7 @@ describe("a remote's reply", function()
         },
       } do
         for _, value in ipairs(values) do
-          d.failure("mapping", expiring(format, value, { optional = true }) {})
+          calls.fails("mapping", expiring(format, value, { optional = true }) {})
         end
       end
     end)

@@ -1,3 +1,4 @@
+local calls = require "spec.support.calls"
 local cjson = require "cjson"
 local d = require "spec.support.declarations"
 local mg = require "moongate"
@@ -6,7 +7,7 @@ local null, array, integer = mg.json.null, mg.json.array, mg.json.integer
 
 --- An operation that checks one input field `x`, and returns what it was given.
 local function taking(type)
-  return mg.operation(d.fresh_name(), {
+  return mg.operation(calls.name(), {
     input = { x = type },
     output = { x = "any?" },
     run = function(input)
@@ -20,14 +21,14 @@ local function passes(type, value)
 end
 
 local function refusal(type, value)
-  return d.failure("input", taking(type) { x = value })
+  return calls.fails("input", taking(type) { x = value })
 end
 
 local function giving(output, value)
   local function run()
     return value
   end
-  return mg.operation(d.fresh_name(), { output = output, run = run }) {}
+  return mg.operation(calls.name(), { output = output, run = run }) {}
 end
 
 describe("an input", function()
@@ -63,18 +64,18 @@ describe("an input", function()
   end)
 
   it("refuses an unknown field at any depth, and lists the known ones", function()
-    local err = d.failure("input", taking "string?" { y = 1 })
+    local err = calls.fails("input", taking "string?" { y = 1 })
     assert.same({ "y", 'input "y" is unknown; the fields are x' }, { err.field, err.message })
     assert.equal("x[1].nmae", refusal({ { name = "string?" } }, { {}, { nmae = "a" } }).field)
     assert.equal("x.a", refusal({}, { a = 1 }).field)
   end)
 
   it("cuts a very long unknown name short", function()
-    assert.is_true(#d.failure("input", taking "string?" { [("é"):rep(5000)] = 1 }).message < 300)
+    assert.is_true(#calls.fails("input", taking "string?" { [("é"):rep(5000)] = 1 }).message < 300)
   end)
 
   it("must be an object", function()
-    d.mentions(d.failure("input", taking "string?" { 1, 2 }).message, "the input must be an object, not a list")
+    d.mentions(calls.fails("input", taking "string?" { 1, 2 }).message, "the input must be an object, not a list")
   end)
 
   it("checks every item of a list, and takes null only where the item may be absent", function()
@@ -173,10 +174,11 @@ describe("an output", function()
   end)
 
   it("is a mapping error where it breaks its type, without showing a value or a map's key", function()
-    local err = d.failure("mapping", giving({ by = mg.map { "integer" } }, { by = { hidden = { 1, "hidden" } } }))
+    local err = calls.fails("mapping", giving({ by = mg.map { "integer" } }, { by = { hidden = { 1, "hidden" } } }))
     assert.matches(': output "by.*[1]" must be an integer, not a string', err.message, 1, true)
-    d.mentions(d.failure("mapping", giving({ name = "string" }, {})).message, '"name" must be a string, but is missing')
-    d.mentions(d.failure("mapping", giving({ n = mg.field("integer", { max = 1 }) }, { n = 2 })).message, "at most 1")
+    err = calls.fails("mapping", giving({ name = "string" }, {}))
+    d.mentions(err.message, '"name" must be a string, but is missing')
+    d.mentions(calls.fails("mapping", giving({ n = mg.field("integer", { max = 1 }) }, { n = 2 })).message, "at most 1")
   end)
 
   it("may be a wide record", function()

@@ -1,15 +1,8 @@
 -- Short ways to declare remotes and operations in the spec's own process.
+local calls = require "spec.support.calls"
 local mg = require "moongate"
 
 local declarations = {}
-
-local count = 0
-
----@return string
-function declarations.fresh_name()
-  count = count + 1
-  return "call" .. count
-end
 
 --- A `client` for a request line such as "GET http://host/path".
 ---@param line string
@@ -27,7 +20,7 @@ end
 function declarations.remote(line, declaration, more)
   declaration = declaration or {}
   declaration.client = declarations.http(line, more)
-  return mg.remote(declarations.fresh_name(), declaration)
+  return mg.remote(calls.name(), declaration)
 end
 
 --- JSON text with its keys in order.
@@ -46,18 +39,6 @@ function declarations.mentions(text, ...)
       error(("expected %q in: %s"):format(part, text), 2)
     end
   end
-end
-
---- The `err` of a call that must have failed with that kind.
----@param kind string
----@param output any
----@param err any
----@return table
-function declarations.failure(kind, output, err)
-  if output ~= nil or err.kind ~= kind then
-    error(("expected a %s error, but got %s"):format(kind, err and err.kind .. ": " .. err.message or "a result"), 2)
-  end
-  return err
 end
 
 return declarations

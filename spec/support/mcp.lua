@@ -148,15 +148,4 @@ function mcp.remote(server, client, declaration)
   }, declaration))
 end
 
---- The failure that a call ended with, which must be of that kind.
----@param kind string
----@param output any
----@param err? table
----@return table
-function mcp.fails(kind, output, err)
-  assert(output == nil, "the call succeeded")
-  assert(err and err.kind == kind, ("expected a %s error, got %s: %s"):format(kind, err and err.kind, tostring(err)))
-  return err
-end
-
 return mcp
