@@ -12,7 +12,7 @@ void buffer_grow(Buffer *buffer, size_t extra) {
   size_t capacity = buffer->capacity ? buffer->capacity * 2 : SMALLEST_CAPACITY;
   if (capacity < buffer->length + extra)
     capacity = buffer->length + extra;
-  buffer->data = memory_resize(buffer->data, capacity + BUFFER_PADDING);
+  buffer->data = memory_resize(buffer->data, capacity + 1); // for the NUL of buffer_string
   buffer->capacity = capacity;
 }
 
@@ -47,7 +47,7 @@ void buffer_vprintf(Buffer *buffer, const char *format, va_list arguments) {
 }
 
 const char *buffer_string(Buffer *buffer) {
-  *buffer_reserve(buffer, 0) = '\0'; // at worst in the padding
+  *buffer_reserve(buffer, 0) = '\0';
   return buffer->data;
 }
 

@@ -6,9 +6,6 @@
 #include <stdarg.h>
 #include <stdint.h>
 
-// Readable bytes kept past the capacity, so that vector code may read over the end.
-enum { BUFFER_PADDING = 64 };
-
 typedef struct Buffer {
   char *data;
   size_t length;

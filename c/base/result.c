@@ -1,9 +1,10 @@
-// A result is one allocation: the header, the JSON and its padding, and for a failure the Failure and its text.
+// A result is one allocation: the header, the JSON and its NUL, and for a failure the Failure and its text.
 #include "base/result.h"
 
 #include "base/digits.h"
 #include "base/memory.h"
 
+#include <stdalign.h>
 #include <stdlib.h>
 
 static const char *const KIND_NAMES[FAILURE_KIND_COUNT] = {
@@ -29,14 +30,14 @@ static const char *const KIND_NAMES[FAILURE_KIND_COUNT] = {
 };
 
 static Result *allocate(Slice json, size_t extra) {
-  Result *result = memory_alloc(sizeof *result + json.length + BUFFER_PADDING + extra);
+  Result *result = memory_alloc(sizeof *result + json.length + 1 + extra);
   atomic_init(&result->references, 1);
   result->failure = NULL;
   result->valid_for = NANOS_FOREVER;
   result->length = json.length;
   if (json.length > 0)
     memcpy(result->json, json.data, json.length);
-  memset(result->json + json.length, 0, BUFFER_PADDING);
+  result->json[json.length] = '\0';
   return result;
 }
 
@@ -67,8 +68,8 @@ Result *result_of_failure(const Failure *failure) {
   for (size_t i = 0; i < COUNT_OF(texts); i++)
     size += texts[i]->length + 1;
 
-  Result *result = allocate(SLICE_NONE, size);
-  char *place = result->json + BUFFER_PADDING;
+  Result *result = allocate(SLICE_NONE, alignof(Failure) + size);
+  char *place = result->json + alignof(Failure); // past the NUL
   char *next = place + sizeof copy;
   for (size_t i = 0; i < COUNT_OF(texts); i++) {
     if (!texts[i]->data)

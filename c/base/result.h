@@ -53,7 +53,7 @@ typedef struct Result {
   const Failure *failure; // NULL on success
   Nanos valid_for;        // how long a cache may keep it; NANOS_FOREVER unless its maker shortens that
   size_t length;
-  char json[]; // followed by BUFFER_PADDING readable bytes
+  char json[]; // followed by a NUL
 } Result;
 
 // Each constructor copies what it is given and returns one reference.

@@ -226,7 +226,7 @@ static size_t drop_partition(Store *store, Partition *partition, Nanos now) {
 
 // Each entry pays for its whole path, as if it shared no partition, so the total is never too low.
 static size_t entry_size(Path path, const Result *value) {
-  return sizeof(Entry) + BOOKKEEPING + sizeof(Result) + value->length + BUFFER_PADDING + BOOKKEEPING +
+  return sizeof(Entry) + BOOKKEEPING + sizeof(Result) + value->length + 1 + BOOKKEEPING +
          (path.count - 1) * (sizeof(Partition) + BOOKKEEPING);
 }
 

@@ -125,7 +125,7 @@ static bool take_messages(McpExchange *exchange, const JsonNode *document, const
 static Result *read_document(McpExchange *exchange, Slice text) {
   ARENA_ON_STACK(scratch, PARSE_SCRATCH_BYTES);
   const char *problem = NULL;
-  const JsonNode *document = json_parse_padded(&scratch, text, &problem);
+  const JsonNode *document = json_parse_borrowed(&scratch, text, &problem);
   const JsonNode *response = NULL;
   Result *failure = NULL;
   if (!document) {
@@ -157,7 +157,7 @@ static void read_refusal(McpExchange *exchange) {
   ARENA_ON_STACK(scratch, 1024);
   if ((transfer->status == 400 || transfer->status == 404) && transfer->reply_body.length > 0) {
     const char *problem;
-    const JsonNode *document = json_parse_padded(&scratch, buffer_slice(&transfer->reply_body), &problem);
+    const JsonNode *document = json_parse_borrowed(&scratch, buffer_slice(&transfer->reply_body), &problem);
     if (JSON_GET(document, "jsonrpc") && json_is(JSON_GET(document, "error"), JSON_KIND_OBJECT))
       mcp_message_read_response(document, &exchange->request, exchange->headers, &reply);
   }

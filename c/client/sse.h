@@ -25,8 +25,8 @@ typedef struct SseReader {
 // `bytes` live until sse_next has returned false.
 void sse_feed(SseReader *reader, Slice bytes);
 
-// Gives the data of the next "message" event that has any: padded, and valid until the next call. False if the bytes
-// fed so far complete no further event.
+// Gives the data of the next "message" event that has any, valid until the next call. False if the bytes fed so far
+// complete no further event.
 bool sse_next(SseReader *reader, Slice *data);
 
 // How many bytes of the stream the reader still holds.

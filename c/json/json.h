@@ -9,7 +9,7 @@
 // On failure returns NULL and sets `*problem` to a constant phrase that quotes nothing of the text.
 const JsonNode *json_parse(Arena *arena, Slice text, const char **problem);
 // The same without a copy, for text that outlives the nodes.
-const JsonNode *json_parse_padded(Arena *arena, Slice text, const char **problem);
+const JsonNode *json_parse_borrowed(Arena *arena, Slice text, const char **problem);
 // The same for text that the gateway wrote itself, to JSON_MAX_OUTPUT_DEPTH.
 const JsonNode *json_parse_output(Arena *arena, Slice text);
 

@@ -228,7 +228,7 @@ static const JsonNode *parse(Arena *arena, Slice text, size_t max_depth, const c
   return *problem ? NULL : nodes;
 }
 
-const JsonNode *json_parse_padded(Arena *arena, Slice text, const char **problem) {
+const JsonNode *json_parse_borrowed(Arena *arena, Slice text, const char **problem) {
   return parse(arena, text, JSON_MAX_DEPTH, problem);
 }
 
@@ -238,7 +238,7 @@ const JsonNode *json_parse_output(Arena *arena, Slice text) {
 }
 
 const JsonNode *json_parse(Arena *arena, Slice text, const char **problem) {
-  return json_parse_padded(arena, arena_copy(arena, text), problem);
+  return json_parse_borrowed(arena, arena_copy(arena, text), problem);
 }
 
 bool json_is_number(Slice text) {

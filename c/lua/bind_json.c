@@ -32,7 +32,7 @@ static int decode(lua_State *L) {
   Slice text = bind_check_slice(L, 1);
   ARENA_ON_STACK(arena, 4096);
   const char *problem;
-  const JsonNode *node = json_parse_padded(&arena, text, &problem);
+  const JsonNode *node = json_parse_borrowed(&arena, text, &problem);
   if (node)
     value_push(L, node, NULL);
   arena_free(&arena);
@@ -59,7 +59,7 @@ static int integer(lua_State *L) {
   ARENA_ON_STACK(arena, 512);
   Result *unreadable = NULL;
   const char *problem;
-  const JsonNode *node = type == LUA_TSTRING ? json_parse_padded(&arena, bind_check_slice(L, 1), &problem)
+  const JsonNode *node = type == LUA_TSTRING ? json_parse_borrowed(&arena, bind_check_slice(L, 1), &problem)
                                              : value_read(L, 1, &arena, FAILURE_INPUT, &unreadable);
   bool whole = json_integer_text(&arena, node).data;
   if (whole)

@@ -79,15 +79,13 @@ static int request(lua_State *L) {
   static const ExchangeSink SINK = {sink_reply, sink_begin, sink_write, sink_end};
   luaL_checktype(L, 3, LUA_TTABLE);
   Visit visit = {.rig = enter(L)};
-  Buffer body = {0};
-  buffer_reserve(&body, 0);
-  buffer_append(&body, bind_get_slice(L, 3, "body"));
+  Slice body = bind_get_slice(L, 3, "body");
   visit.exchange = (Exchange){.sink = &SINK,
                               .method = bind_get_slice(L, 3, "method"),
                               .path = bind_get_slice(L, 3, "path"),
                               .query = bind_get_slice(L, 3, "query"),
                               .ip = bind_get_slice(L, 3, "ip"),
-                              .body = buffer_slice(&body),
+                              .body = body.data ? body : SLICE(""),
                               .reply_headers = &visit.added_headers};
   visit.exchange.headers = bind_get_fields(L, 3, "headers", &visit.exchange.arena);
   visit.rig->done = false;
@@ -100,7 +98,7 @@ static int request(lua_State *L) {
   bind_push_slice(L, buffer_slice(&visit.body));
   lua_pushboolean(L, visit.complete);
   arena_free(&visit.exchange.arena);
-  Buffer *buffers[] = {&body, &visit.added_headers, &visit.headers, &visit.body};
+  Buffer *buffers[] = {&visit.added_headers, &visit.headers, &visit.body};
   for (size_t i = 0; i < COUNT_OF(buffers); i++)
     buffer_free(buffers[i]);
   return 4;

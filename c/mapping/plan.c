@@ -56,7 +56,7 @@ static Result *read_document(const PlanReply *reply, Arena *scratch, const JsonN
   if (reply->document || reply->body.length == 0)
     return NULL;
   const char *problem = NULL;
-  *document = json_parse_padded(scratch, reply->body, &problem);
+  *document = json_parse_borrowed(scratch, reply->body, &problem);
   return *document ? NULL : RESULT_FAIL(FAILURE_DECODE, "the reply is not valid JSON: %s", problem);
 }
 

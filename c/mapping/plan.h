@@ -42,7 +42,7 @@ typedef struct PlanObserver {
 typedef struct PlanReply {
   int status; // 200 for MCP
   Fields headers;
-  Slice body;               // padded; parsed only if the plan reads it
+  Slice body;               // parsed only if the plan reads it
   const JsonNode *document; // stands in for `body` where that is already parsed
   Nanos unix_now;
   PlanObserver *observer; // optional

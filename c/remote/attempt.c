@@ -118,7 +118,7 @@ static Result *start_tool_call(Fetch *fetch) {
 static Result *read_stubbed_tool_result(Fetch *fetch) {
   const Transfer *transfer = &fetch->transfer;
   const char *problem = NULL;
-  const JsonNode *document = json_parse_padded(&fetch->arena, buffer_slice(&transfer->reply_body), &problem);
+  const JsonNode *document = json_parse_borrowed(&fetch->arena, buffer_slice(&transfer->reply_body), &problem);
   if (!json_is(document, JSON_KIND_OBJECT))
     return RESULT_FAIL(FAILURE_PROTOCOL, "the stub's reply is not a tool result");
   return read_tool_result(&fetch->tool_call, &(McpResult){.document = document, .headers = transfer->reply_headers});

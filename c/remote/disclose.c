@@ -96,7 +96,7 @@ static void mask_node(const Secrets *secrets, const Secrets *distinct, const Jso
 
 static Slice mask_json(const Secrets *secrets, Slice json) {
   const char *problem = NULL;
-  const JsonNode *root = json.data ? json_parse_padded(secrets->arena, json, &problem) : NULL;
+  const JsonNode *root = json.data ? json_parse_borrowed(secrets->arena, json, &problem) : NULL;
   if (!root)
     return SLICE_NONE;
   Secrets distinct = distinct_among(secrets);

@@ -99,7 +99,7 @@ static const char *error_code(const JsonNode *reply) {
 static Result *read_token(Grant *grant) {
   const char *problem = NULL;
   int status = grant->transfer.status;
-  const JsonNode *reply = json_parse_padded(&grant->arena, buffer_slice(&grant->transfer.reply_body), &problem);
+  const JsonNode *reply = json_parse_borrowed(&grant->arena, buffer_slice(&grant->transfer.reply_body), &problem);
   Slice token = slice_trim(json_text(&grant->arena, JSON_GET(reply, "access_token")));
   if (status / 100 != 2 || token.length == 0 || !text_is_header_value(token))
     return result_failf(&(Failure){.kind = FAILURE_CREDENTIAL, .retryable = status == 429 || status >= 500},

@@ -46,7 +46,7 @@ struct Exchange {
   Slice path;  // as sent
   Slice query; // as sent, without the '?'; absent if there is none
   Fields headers;
-  Slice body;  // padded
+  Slice body;
   Slice ip;    // the peer's, until the site applies trustedProxies
   bool secure; // it came over TLS
   Arena arena;

@@ -197,7 +197,7 @@ static bool account_for_json(Exchange *exchange) {
 const JsonNode *exchange_json(Exchange *exchange, Result **failure) {
   const char *problem = "it is empty";
   if (!exchange->progress.json && exchange->body.length > 0)
-    exchange->progress.json = json_parse_padded(&exchange->arena, exchange->body, &problem);
+    exchange->progress.json = json_parse_borrowed(&exchange->arena, exchange->body, &problem);
   if (exchange->progress.json && account_for_json(exchange))
     return exchange->progress.json;
   *failure = exchange->progress.json ? result_failf(&(Failure){.kind = FAILURE_UNAVAILABLE, .retryable = true},

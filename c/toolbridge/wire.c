@@ -27,7 +27,7 @@ static const JsonNode *unless_empty(const JsonNode *node) {
 // Gives the object, or else sets `*failure`.
 static const JsonNode *parse_object(Arena *arena, Slice body, const char *what, Result **failure) {
   const char *problem;
-  const JsonNode *document = json_parse_padded(arena, body, &problem);
+  const JsonNode *document = json_parse_borrowed(arena, body, &problem);
   if (!document)
     *failure = RESULT_FAIL(FAILURE_DECODE, "the %s is not JSON: %s", what, problem);
   else if (document->kind != JSON_KIND_OBJECT)

@@ -123,10 +123,8 @@ Slice fuzz_read_file(Arena *arena, const char *path) {
   return arena_take(arena, &bytes);
 }
 
-Slice fuzz_padded(Arena *arena, Slice bytes) {
-  // A quote is the padding that is most likely to mislead a reader.
-  char *copy = memset(arena_alloc(arena, bytes.length + BUFFER_PADDING), '"', bytes.length + BUFFER_PADDING);
-  return (Slice){memcpy(copy, bytes.data, bytes.length), bytes.length};
+Slice fuzz_fenced(Arena *arena, Slice bytes) {
+  return (Slice){memcpy(arena_alloc(arena, bytes.length), bytes.data, bytes.length), bytes.length};
 }
 
 bool fuzz_contains(Slice text, Slice part) {
@@ -135,14 +133,14 @@ bool fuzz_contains(Slice text, Slice part) {
 
 const JsonNode *fuzz_parse(Arena *arena, Slice text) {
   const char *problem = NULL;
-  const JsonNode *value = json_parse_padded(arena, fuzz_padded(arena, text), &problem);
+  const JsonNode *value = json_parse_borrowed(arena, fuzz_fenced(arena, text), &problem);
   CHECK(value || problem);
   return value;
 }
 
 const JsonNode *fuzz_outcome(Arena *arena, Result *result) {
   CHECK(result);
-  const JsonNode *value = result->failure ? NULL : json_parse_output(arena, fuzz_padded(arena, result_json(result)));
+  const JsonNode *value = result->failure ? NULL : json_parse_output(arena, fuzz_fenced(arena, result_json(result)));
   CHECK(result->failure ? result->failure->message.length > 0 : value != NULL);
   result_release(result);
   return value;

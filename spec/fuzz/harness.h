@@ -33,8 +33,8 @@ int fuzz_status(Slice line);
 void fuzz_check_headers(Fields headers);
 Slice fuzz_read_file(Arena *arena, const char *path);
 
-// A copy that is followed by BUFFER_PADDING bytes, and then by memory that must not be read.
-Slice fuzz_padded(Arena *arena, Slice bytes);
+// A copy that is followed at once by memory that must not be read.
+Slice fuzz_fenced(Arena *arena, Slice bytes);
 bool fuzz_contains(Slice text, Slice part);
 
 // NULL unless it is JSON.

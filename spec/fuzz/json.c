@@ -87,7 +87,7 @@ static void check_quoting(Slice bytes, Arena *arena) {
 
 void fuzz_json(Slice input, Arena *arena) {
   const char *problem;
-  const JsonNode *value = json_parse_padded(arena, fuzz_padded(arena, input), &problem);
+  const JsonNode *value = json_parse_borrowed(arena, fuzz_fenced(arena, input), &problem);
   judge(text_without_bom(input), value, problem, arena);
   if (value)
     check_round_trip(value, arena);

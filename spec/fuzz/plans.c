@@ -73,17 +73,17 @@ static void check_request(const FuzzPlan *compiled, const JsonNode *given, Arena
   CHECK(is_visible(request.url));
   fuzz_check_headers(request.headers);
   CHECK(!request.body.data || is_visible(request.body) ||
-        json_parse_output(arena, fuzz_padded(arena, request.body))); // a form, or JSON
+        json_parse_output(arena, fuzz_fenced(arena, request.body))); // a form, or JSON
 }
 
 static void check_reply(const FuzzPlan *compiled, Slice text, Arena *arena) {
   PlanReply reply = {.status = fuzz_status(fuzz_take_line(&text)), .unix_now = 1800000000 * NANOS_SECOND};
   reply.headers = fuzz_take_headers(&text, arena);
-  reply.body = fuzz_padded(arena, text);
+  reply.body = fuzz_fenced(arena, text);
   Result *result = plan_map_reply(compiled->plan, &reply);
   CHECK(result->valid_for >= 0 && result->valid_for <= NANOS_FOREVER);
   if (result->failure && result->failure->data.data)
-    CHECK(json_parse_output(arena, fuzz_padded(arena, result->failure->data)));
+    CHECK(json_parse_output(arena, fuzz_fenced(arena, result->failure->data)));
   const JsonNode *output = fuzz_outcome(arena, result);
   CHECK(!output || fuzz_outcome(arena, type_make_output(compiled->output, output)));
 }

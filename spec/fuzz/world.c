@@ -98,7 +98,7 @@ static void check_request(World *world, const Transfer *transfer) {
   fuzz_check_headers(transfer->headers);
   if (!transfer->body.data)
     return;
-  const JsonNode *message = json_parse_output(arena, fuzz_padded(arena, transfer->body));
+  const JsonNode *message = json_parse_output(arena, fuzz_fenced(arena, transfer->body));
   CHECK(message);
   if (JSON_GET(message, "method") && JSON_GET(message, "id"))
     world->latest_id = json_scalar_text(arena, JSON_GET(message, "id"));
