@@ -85,3 +85,6 @@ void exchange_begin(Exchange *exchange, int status, int64_t length);
 bool exchange_write(Exchange *exchange, Slice bytes);
 // `failure` is NULL, or why the reply is cut short; it is released.
 void exchange_end(Exchange *exchange, Result *failure);
+
+// Cancels `pending`, and then ends a stream as exchange_end does, or else fails as exchange_fail does.
+void exchange_stop(Exchange *exchange, Result *failure);

@@ -49,19 +49,9 @@ static Result *describe(const Relay *relay, Result *cause) {
   return failure;
 }
 
-// `failure` is NULL only after a whole reply.
-static void finish(Relay *relay, Result *failure) {
-  Exchange *exchange = relay->exchange;
-  pending_cancel(&exchange->pending);
-  if (exchange->progress.streaming)
-    exchange_end(exchange, failure);
-  else
-    exchange_fail(exchange, failure);
-}
-
 static void on_done(Transfer *transfer, Result *cause) {
   Relay *relay = relay_of(transfer);
-  finish(relay, cause ? describe(relay, cause) : NULL);
+  exchange_stop(relay->exchange, cause ? describe(relay, cause) : NULL);
 }
 
 static void on_head_overdue(Timer *timer) {
@@ -100,7 +90,7 @@ static void on_writable(Exchange *exchange) {
 static void send_request(Relay *relay) {
   relay->transfer.url = forward_url(&relay->forward, relay->secret, relay->exchange);
   if (!relay->transfer.url.data) {
-    finish(relay, RESULT_FAIL(FAILURE_INPUT, "the path must not have a \".\" or \"..\" segment"));
+    exchange_stop(relay->exchange, RESULT_FAIL(FAILURE_INPUT, "the path must not have a \".\" or \"..\" segment"));
     return;
   }
   relay->transfer.headers = forward_request_headers(&relay->forward, relay->secret, relay->exchange);
@@ -111,7 +101,7 @@ static void send_request(Relay *relay) {
 static void on_token(Pending *pending, Result *token) {
   Relay *relay = CONTAINER_OF(pending, Relay, token);
   if (token->failure) {
-    finish(relay, token);
+    exchange_stop(relay->exchange, token);
     return;
   }
   Arena *arena = &relay->exchange->arena;
@@ -159,7 +149,7 @@ static void send_with_credential(Relay *relay, Resources *resources) {
   Result *failure = NULL;
   const Resource *resource = resources_find_sendable(resources, &name, &failure);
   if (!resource) {
-    finish(relay, failure);
+    exchange_stop(relay->exchange, failure);
   } else if (resource->oauth) {
     relay->oauth = resource->oauth;
     Result *token = oauth_token(relay->oauth, &relay->token);

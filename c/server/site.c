@@ -206,7 +206,7 @@ const JsonNode *exchange_json(Exchange *exchange, Result **failure) {
   return NULL;
 }
 
-static void stop(Exchange *exchange, Result *failure) {
+void exchange_stop(Exchange *exchange, Result *failure) {
   pending_cancel(&exchange->pending);
   if (exchange->progress.streaming)
     exchange_end(exchange, failure);
@@ -215,7 +215,8 @@ static void stop(Exchange *exchange, Result *failure) {
 }
 
 void site_abort(Exchange *exchange) {
-  stop(exchange, RESULT_FAIL(FAILURE_UNAVAILABLE, "the request outlasted drainTimeout in a reload or a shutdown"));
+  exchange_stop(exchange,
+                RESULT_FAIL(FAILURE_UNAVAILABLE, "the request outlasted drainTimeout in a reload or a shutdown"));
 }
 
 static void on_generation_end(GenerationWork *work) {
@@ -225,7 +226,7 @@ static void on_generation_end(GenerationWork *work) {
 static void on_deadline(Timer *timer) {
   Exchange *exchange = CONTAINER_OF(timer, Exchange, progress.deadline);
   double seconds = (double)(exchange->call.deadline - exchange->progress.started) / NANOS_SECOND;
-  stop(exchange, RESULT_FAIL(FAILURE_TIMEOUT, "the route's timeout of %gs ran out", seconds));
+  exchange_stop(exchange, RESULT_FAIL(FAILURE_TIMEOUT, "the route's timeout of %gs ran out", seconds));
 }
 
 void site_client_left(Exchange *exchange) {
