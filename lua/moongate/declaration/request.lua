@@ -86,8 +86,6 @@ local function check_input(mapping, input, path)
   end
 end
 
----@param value any
----@return boolean
 ---@param mapping mg.CheckedRequestMapping
 ---@param path string
 local function check_constant(mapping, path)

@@ -198,7 +198,10 @@ end
 ---@return string
 function shapes.read_file(name, path)
   local text, problem = read_file(declared.path(name))
-  return text or mistake.raise(path, "cannot be read (%s); a relative path starts at the config's folder", problem)
+  if not text then
+    mistake.raise(path, "cannot be read (%s); a relative path starts at the config's folder", problem)
+  end
+  return text --[[@as string]]
 end
 
 ---@type mg.Shape
