@@ -36,7 +36,7 @@ local function is_silent(connection, seconds)
 end
 
 describe("the default size limits", function()
-  it("are 32 KiB for a head and 10 MiB for a body", function()
+  it("are 32 KiB for a head and 10 MiB for a body #bulky", function()
     local gw = start ""
     assert.equal(200, gw:connect():send(head_of_size(32768)):reply().status)
     assert.equal(431, gw:connect():send(head_of_size(32769)):reply().status)
@@ -139,7 +139,7 @@ describe("idleTimeout", function()
     assert.is_true(#c:rest() < 16 * MB)
   end)
 
-  it("spares a client that reads slowly", function()
+  it("spares a client that reads slowly #bulky", function()
     local c = gw:start "GET /large"
     local left = tonumber(c:head().headers["content-length"])
     for _ = 1, 60 do
