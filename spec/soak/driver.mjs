@@ -12,8 +12,8 @@ const PAUSE_MS = 60;
 const TENANTS = ['acme', 'globex', 'initech', 'umbrella', 'hooli'];
 const UNCACHED = ['read', 'write', 'secure', 'oauth', 'modern', 'legacy', 'bridge'];
 const CACHED = ['memory', 'redis', 'over-memory', 'over-redis'];
-// How far the least of each may rise from the second quarter of the run to the last.
-const ALLOWANCE = { memory: 8 << 20, descriptors: 40, threads: 0 };
+// How far the least of each may rise from the second quarter of the run to the last. A reload in progress has a thread.
+const ALLOWANCE = { memory: 8 << 20, descriptors: 40, threads: 1 };
 
 const settings = JSON.parse(process.argv[2]);
 const report = { checks: {}, counts: {}, levels: {} };
