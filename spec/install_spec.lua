@@ -46,13 +46,15 @@ describe("an installation", function()
   it("from the Debian package has its dependencies, and a unit that runs unprivileged", function()
     local root = t.folder().path
     succeed({ "cpack", "-B", root }, { cwd = build, timeout = 120 })
-    local package = succeed({ "find", root, "-maxdepth", "1", "-name", "*.deb" }):match "[^\n]+"
-    local depends = succeed { "dpkg-deb", "--field", package, "Depends" }
+    local archive = succeed({ "find", root, "-maxdepth", "1", "-name", "*.deb" }):match "[^\n]+"
+    local depends = succeed { "dpkg-deb", "--field", archive, "Depends" }
     for _, needed in ipairs { "libcurl", "libevent", "libluajit", "libsimdjson", "lua-argparse", "lua-yaml" } do
       assert.matches(needed, depends, 1, true)
     end
-    succeed { "dpkg-deb", "--extract", package, root .. "/tree" }
+    succeed { "dpkg-deb", "--extract", archive, root .. "/tree" }
     assert_usable(root .. "/tree/usr")
+    local usual_places = succeed { "env", "-u", "LUA_CPATH", "luajit", "-e", "io.write(package.cpath)" }
+    assert(package.searchpath("moongate", (usual_places:gsub("/usr/", root .. "/tree/usr/"))))
     assert.matches("\nUser=moongate\n", succeed { "cat", root .. "/tree/usr/lib/systemd/system/moongate.service" })
   end)
 end)

@@ -3,6 +3,15 @@ include(GNUInstallDirs)
 
 install(TARGETS moongate RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
 install(TARGETS module LIBRARY DESTINATION lib/lua/5.1)
+# Under /usr, Debian's LuaJIT looks only in the architecture's own folder.
+if(CMAKE_LIBRARY_ARCHITECTURE)
+  install(CODE "
+    if(CMAKE_INSTALL_PREFIX STREQUAL /usr)
+      set(folder \$ENV{DESTDIR}/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/lua/5.1)
+      file(MAKE_DIRECTORY \${folder})
+      file(CREATE_LINK ../../../lua/5.1/moongate.so \${folder}/moongate.so SYMBOLIC)
+    endif()")
+endif()
 install(FILES docs/moongate.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN moongate.1 EXCLUDE)
