@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #define LONGEST_LOAD (30 * NANOS_SECOND)
+// A stop waits no longer than this for a load that is under way.
+#define LOAD_GRACE NANOS_SECOND
 #define LONGEST_INSPECTION_INTERVAL (100 * NANOS_MILLISECOND)
 // Past the drain's timeout, for workers to fail what is left and stop.
 #define DRAIN_GRACE NANOS_SECOND
@@ -67,7 +69,7 @@ static Nanos inspection_interval(const Supervisor *supervisor) {
 static void inspect(Timer *timer) {
   Supervisor *supervisor = CONTAINER_OF(timer, Supervisor, inspection);
   Nanos interval = inspection_interval(supervisor);
-  watchdog_inspect(&supervisor->load.watch, interval, LONGEST_LOAD);
+  watchdog_inspect(&supervisor->load.watch, interval, supervisor->stop_signal ? LOAD_GRACE : LONGEST_LOAD);
   for (size_t i = 0; i < supervisor->worker_count; i++) {
     Watched *worker = &supervisor->workers[i];
     bool stuck = watchdog_inspect(&worker->watch, interval, supervisor->handler_cpu);
