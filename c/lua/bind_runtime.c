@@ -146,10 +146,8 @@ static void cancel_join(void *work) {
   free(join);
 }
 
-// Gives the join's result, and frees it, if that was the last thing unfinished.
-static Result *count_down(Join *join) {
-  if (--join->unfinished > 0)
-    return NULL;
+// Gives the result of a join with nothing unfinished, and frees it.
+static Result *end_join(Join *join) {
   Result *result = join->failure ? join->failure : result_of_json(SLICE("true"));
   free(join);
   return result;
@@ -165,9 +163,8 @@ static void end_branch(void *owner, lua_State *L, int count, Result *failure) {
     result_release(join->failure);
     join->failure = failure;
   }
-  Result *result = count_down(join);
-  if (result)
-    pending_finish(pending, result);
+  if (--join->unfinished == 0)
+    pending_finish(pending, end_join(join));
 }
 
 // join(fn, count) runs fn(1) to fn(count) side by side. It gives true, or nil and why one of them was stopped.
@@ -187,8 +184,8 @@ static int run_branches(lua_State *L) {
     lua_xmove(L, task_stack(task), 2);
     task_start(task, 1, end_branch, &join->branches[i]);
   }
-  Result *result = count_down(join);
-  return task_await(L, wait, result ? result : pending_begin(wait.pending, cancel_join, join), task_push_value, NULL);
+  Result *result = --join->unfinished == 0 ? end_join(join) : pending_begin(wait.pending, cancel_join, join);
+  return task_await(L, wait, result, task_push_value, NULL);
 }
 
 void bind_runtime(lua_State *L, Gateway *gateway) {
