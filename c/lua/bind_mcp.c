@@ -1,5 +1,5 @@
 // core.mcp: asking an MCP server for its tools.
-#include "client/mcp.h"
+#include "client/mcp/mcp.h"
 #include "lua/bind.h"
 #include "lua/task.h"
 

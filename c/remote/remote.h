@@ -1,7 +1,7 @@
 // A declared HTTP or MCP call. It lives as long as its generation.
 #pragma once
 
-#include "client/mcp.h"
+#include "client/mcp/mcp.h"
 #include "mapping/plan.h"
 #include "remote/breaker.h"
 #include "remote/callable.h"

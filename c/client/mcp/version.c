@@ -1,4 +1,4 @@
-#include "client/mcp_version.h"
+#include "client/mcp/version.h"
 
 Slice mcp_version_name(McpVersion version) {
   static const char *const names[] = {

@@ -1,4 +1,4 @@
-#include "client/mcp_session.h"
+#include "client/mcp/session.h"
 
 #include "base/memory.h"
 

@@ -1,7 +1,7 @@
 // JSON-RPC messages as MCP has them: writing ours, and making sense of the server's. No I/O.
 #pragma once
 
-#include "client/mcp_session.h"
+#include "client/mcp/session.h"
 #include "client/transport.h"
 
 #define MCP_CLIENT_INFO "{\"name\":\"moongate\",\"version\":\"" MOONGATE_VERSION "\"}"

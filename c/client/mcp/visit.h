@@ -1,8 +1,8 @@
 // What calling a tool and listing tools have in common: getting a session, and a new one if the server forgets it.
 #pragma once
 
-#include "client/mcp_exchange.h"
-#include "client/mcp_keeper.h"
+#include "client/mcp/exchange.h"
+#include "client/mcp/keeper.h"
 
 typedef struct McpVisit McpVisit;
 

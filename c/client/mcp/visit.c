@@ -1,8 +1,8 @@
 // The steps that return a Result give NULL while they wait, and else the visit's outcome.
-#include "client/mcp_visit.h"
+#include "client/mcp/visit.h"
 
 #include "base/memory.h"
-#include "client/mcp_handshake.h"
+#include "client/mcp/handshake.h"
 
 static Result *enter(McpVisit *visit);
 

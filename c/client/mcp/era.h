@@ -1,7 +1,7 @@
 // Finding out which revision to speak to a server, once for all workers.
 #pragma once
 
-#include "client/mcp_endpoint.h"
+#include "client/mcp/endpoint.h"
 
 // The result is an McpVersion as an integer: remembered, or from a probe that concurrent callers share, as `outcome`
 // says. A probe that is shared may have failed over the headers of whoever began it.

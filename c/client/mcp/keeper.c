@@ -1,7 +1,7 @@
-#include "client/mcp_keeper.h"
+#include "client/mcp/keeper.h"
 
 #include "base/memory.h"
-#include "client/mcp_errand.h"
+#include "client/mcp/errand.h"
 
 #include <stdlib.h>
 

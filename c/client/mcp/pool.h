@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/generation.h"
-#include "client/mcp_session.h"
+#include "client/mcp/session.h"
 
 typedef struct McpPool McpPool;
 typedef struct McpSlot McpSlot;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache/cache.h"
-#include "client/mcp_pool.h"
+#include "client/mcp/pool.h"
 #include "client/transport.h"
 
 // Bounds the transfers that nobody waits for: notices, and streams read on after their response.

@@ -1,4 +1,4 @@
-#include "client/mcp_listing.h"
+#include "client/mcp/listing.h"
 
 #include "base/memory.h"
 

@@ -1,7 +1,7 @@
 // Closes sessions on one worker: those that are idle, pushed out of the pool, or left over when the gateway stops.
 #pragma once
 
-#include "client/mcp_endpoint.h"
+#include "client/mcp/endpoint.h"
 
 typedef struct McpKeeper {
   McpEndpoint *endpoint;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/clock.h"
-#include "client/mcp_params.h"
-#include "client/mcp_version.h"
+#include "client/mcp/params.h"
+#include "client/mcp/version.h"
 
 #include <sys/queue.h>
 

@@ -1,10 +1,10 @@
 // An exchange owns all that its transfer points to, because it can outlive its waiter: the waiter gets the response
 // as soon as it is complete, and the rest of the stream is then read for a moment so that the connection can be reused.
-#include "client/mcp_exchange.h"
+#include "client/mcp/exchange.h"
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "client/mcp_errand.h"
+#include "client/mcp/errand.h"
 #include "client/sse.h"
 
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 // server's requests, and resumes a stream that the server hung up on.
 #pragma once
 
-#include "client/mcp_endpoint.h"
-#include "client/mcp_message.h"
+#include "client/mcp/endpoint.h"
+#include "client/mcp/message.h"
 
 // Embedded in whoever waits for a response.
 typedef struct McpWaiter McpWaiter;

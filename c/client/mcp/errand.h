@@ -2,7 +2,7 @@
 // An errand copies what it needs, and keeps its generation from ending.
 #pragma once
 
-#include "client/mcp_endpoint.h"
+#include "client/mcp/endpoint.h"
 
 #define MCP_ERRAND_TIMEOUT (2 * NANOS_SECOND)
 

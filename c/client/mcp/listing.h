@@ -1,7 +1,7 @@
 // tools/list, page after page.
 #pragma once
 
-#include "client/mcp_exchange.h"
+#include "client/mcp/exchange.h"
 
 // The bound on what the client reads for itself: a probe's or a handshake's reply, or all pages of a listing.
 enum { MCP_MAX_SETUP_BYTES = 16 * 1024 * 1024 };

@@ -3,7 +3,7 @@
 // A slot is in `slots` while it is `listed`, and in `recent` while it is listed and filled. So only open sessions count
 // against the bound, and callers with bad credentials push nobody out. A slot ends with its last holder unless it is
 // in `recent`.
-#include "client/mcp_pool.h"
+#include "client/mcp/pool.h"
 
 #include "base/memory.h"
 

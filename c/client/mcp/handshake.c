@@ -1,10 +1,10 @@
 // The steps that return a Result give NULL while they wait, and else the handshake's outcome.
-#include "client/mcp_handshake.h"
+#include "client/mcp/handshake.h"
 
 #include "base/memory.h"
-#include "client/mcp_era.h"
-#include "client/mcp_errand.h"
-#include "client/mcp_listing.h"
+#include "client/mcp/era.h"
+#include "client/mcp/errand.h"
+#include "client/mcp/listing.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
-#include "client/mcp_errand.h"
+#include "client/mcp/errand.h"
 
 #include "base/memory.h"
-#include "client/mcp_message.h"
+#include "client/mcp/message.h"
 
 #include <stdlib.h>
 

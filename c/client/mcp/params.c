@@ -1,4 +1,4 @@
-#include "client/mcp_params.h"
+#include "client/mcp/params.h"
 
 #include "base/memory.h"
 #include "base/text.h"

@@ -1,10 +1,10 @@
-// A call is a visit (mcp_visit.h), which takes a session from the pool (mcp_pool.h) or has one opened (mcp_handshake.h,
-// mcp_era.h), and then makes one exchange (mcp_exchange.h). The keeper (mcp_keeper.h) closes sessions.
-#include "client/mcp.h"
+// A call is a visit (visit.h), which takes a session from the pool (pool.h) or has one opened (handshake.h, era.h),
+// and then makes one exchange (exchange.h). The keeper (keeper.h) closes sessions.
+#include "client/mcp/mcp.h"
 
 #include "base/memory.h"
-#include "client/mcp_listing.h"
-#include "client/mcp_visit.h"
+#include "client/mcp/listing.h"
+#include "client/mcp/visit.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "client/mcp_message.h"
+#include "client/mcp/message.h"
 
 #include "base/memory.h"
 #include "base/text.h"

@@ -1,8 +1,8 @@
 // The probe is server/discover, never a tool call, which a lax legacy server might run.
-#include "client/mcp_era.h"
+#include "client/mcp/era.h"
 
 #include "base/memory.h"
-#include "client/mcp_listing.h"
+#include "client/mcp/listing.h"
 
 #include <stdlib.h>
 
