@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 
 // Bodies of this size and less come from the heap and go back to it, which spares a page fault for every 4 KiB.
-enum { LARGEST_HEAP_BLOCK = 4 * 1024 * 1024 };
+enum { LARGEST_HEAP_BLOCK = 32 * 1024 * 1024 };
 
 static void prepare_process(void) {
   struct rlimit descriptors;

@@ -2,15 +2,21 @@
 // it refuse long integers and half surrogate pairs, which are valid JSON.
 #include "json/native.h"
 
+#include <algorithm>
 #include <charconv>
 #include <simdjson.h>
 
 namespace {
 
-// Each thread keeps room for the tokens of a text of this size. A larger text gets room of its own.
-constexpr size_t KEPT_CAPACITY = size_t{1} << 20;
+// Each thread keeps room for the tokens of the largest text that it has seen, within these bounds. Only the part that
+// tokens have filled takes memory.
+constexpr size_t LEAST_CAPACITY = size_t{1} << 20, KEPT_CAPACITY = size_t{16} << 20;
 
 thread_local std::unique_ptr<simdjson::internal::dom_parser_implementation> scanner;
+
+size_t capacity_for(size_t length) {
+  return std::max(length, std::clamp(2 * length, LEAST_CAPACITY, KEPT_CAPACITY));
+}
 
 const char *describe(simdjson::error_code error) {
   switch (error) {
@@ -34,8 +40,7 @@ const char *json_native_tokenize(const char *text, size_t length, JsonTokens *to
     return "the text is larger than 4 GiB";
   simdjson::error_code error = simdjson::SUCCESS;
   if (!scanner || scanner->capacity() < length)
-    error = simdjson::get_active_implementation()->create_dom_parser_implementation(std::max(length, KEPT_CAPACITY), 1,
-                                                                                    scanner);
+    error = simdjson::get_active_implementation()->create_dom_parser_implementation(capacity_for(length), 1, scanner);
   if (!error)
     error = scanner->stage1(reinterpret_cast<const uint8_t *>(text), length, simdjson::stage1_mode::regular);
   if (error)
