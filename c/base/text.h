@@ -33,8 +33,10 @@ bool text_next_query_pair(Arena *arena, Slice *rest, Field *pair);
 
 // The value of a hexadecimal digit, or of the two at `digits`; negative for anything else.
 static inline int text_hex_digit(char digit) {
-  unsigned decimal = (unsigned)(digit - '0'), letter = (unsigned)((digit | 0x20) - 'a');
-  return decimal < 10 ? (int)decimal : letter < 6 ? (int)letter + 10 : -1;
+  // One more than each value, so that every other byte is 0.
+  static const unsigned char VALUES[256] = {['0'] = 1, 2,  3,  4,  5,  6,          7,  8,  9,  10, ['A'] = 11,
+                                            12,        13, 14, 15, 16, ['a'] = 11, 12, 13, 14, 15, 16};
+  return VALUES[(unsigned char)digit] - 1;
 }
 
 static inline int text_hex_byte(const char *digits) {

@@ -27,6 +27,14 @@ static void push_number(lua_State *L, const JsonNode *number, const Type *type, 
   lua_pushnumber(L, value);
 }
 
+// In an arena of its own, so that a document's strings all pass through the same memory.
+__attribute__((noinline)) static void push_unescaped(lua_State *L, const JsonNode *string) {
+  ARENA_ON_STACK(arena, 4096);
+  Slice text = json_text(&arena, string);
+  lua_pushlstring(L, text.data, text.length);
+  arena_free(&arena);
+}
+
 // A type matters only to long numbers, so it is not looked up for a value that cannot hold one.
 static const Type *member_type(const Type *type, Slice name, const JsonNode *value) {
   if (!type || type->kind != TYPE_RECORD)
@@ -59,9 +67,10 @@ static void push_container(lua_State *L, const JsonNode *container, const Type *
 }
 
 ALWAYS_INLINE void push_node(lua_State *L, const JsonNode *node, const Type *type, Arena *arena, unsigned depth) {
-  if (node->kind == JSON_KIND_STRING) {
-    Slice text = json_text(arena, node);
-    lua_pushlstring(L, text.data, text.length);
+  if (node->kind == JSON_KIND_STRING && node->form != JSON_FORM_ESCAPED) {
+    lua_pushlstring(L, node->text, node->length);
+  } else if (node->kind == JSON_KIND_STRING) {
+    push_unescaped(L, node);
   } else if (node->kind == JSON_KIND_NUMBER) {
     push_number(L, node, type, arena);
   } else if (node->kind >= JSON_KIND_ARRAY) {
