@@ -1,4 +1,5 @@
 // core.json: encode, encode_sorted (object keys in order), decode, array, integer, scalar_text and null.
+#include "base/text.h"
 #include "lua/bind.h"
 
 #include "lua/failure.h"
@@ -17,12 +18,27 @@ static int encode(lua_State *L) {
   return return_text(L, &text, value_encode_to_depth(L, 1, &text, FAILURE_INPUT, JSON_MAX_DEPTH));
 }
 
-static int encode_sorted(lua_State *L) {
+static Result *write_sorted(lua_State *L, Buffer *text) {
   Arena arena = {0};
-  Buffer text = {0};
   Result *failure = NULL;
-  json_write_sorted(&text, value_read(L, 1, &arena, FAILURE_INPUT, &failure));
+  json_write_sorted(text, value_read(L, 1, &arena, FAILURE_INPUT, &failure));
   arena_free(&arena);
+  return failure;
+}
+
+static int encode_sorted(lua_State *L) {
+  Buffer text = {0};
+  return return_text(L, &text, write_sorted(L, &text));
+}
+
+// A digest of the sorted text, in hexadecimal. The text itself stays out of Lua: LuaJIT hashes only a sample of a long
+// string, so thousands that differ in a few bytes take quadratic time.
+static int digest(lua_State *L) {
+  Buffer text = {0};
+  Result *failure = write_sorted(L, &text);
+  Digest sum = digest_of(buffer_slice(&text));
+  text.length = 0;
+  text_append_hex(&text, digest_slice(&sum));
   return return_text(L, &text, failure);
 }
 
@@ -86,6 +102,7 @@ static int scalar_text(lua_State *L) {
 void bind_json(lua_State *L, Gateway *gateway) {
   static const luaL_Reg FUNCTIONS[] = {{"encode", encode},
                                        {"encode_sorted", encode_sorted},
+                                       {"digest", digest},
                                        {"decode", decode},
                                        {"array", array},
                                        {"integer", integer},

@@ -130,6 +130,7 @@ local function add_traffic(name, load, ours, theirs)
   add { name, served(ours or FEATURES, load), served(theirs or NGINX, load), faster = 1 }
 end
 add_traffic("eviction", { path = "/scarce/10000", keys = 100000 })
+add_traffic("glue-300-callers", { path = "/glue", keys = 300 }, WORKLOADS)
 add_traffic("in-flight-1000", { path = "/slow", connections = 1000 })
 add_traffic("new-connections", { path = "/hit", headers = { Connection = "close" } })
 add_traffic("tls-listener", HIT, workloads_with "TLS", { env = { TLS = 1 } })

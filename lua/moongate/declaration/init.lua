@@ -133,7 +133,7 @@ local function check_table(given, path)
     local remedy = "set idempotent = true if the upstream makes a repeat harmless, or remove retry"
     mistake.raise(mistake.join(path, "retry"), "needs a repeatable call (GET, PUT or DELETE); %s", remedy)
   end
-  local identity, err = core.json.encode_sorted(checked)
+  local identity, err = core.json.digest(checked)
   checked.identity = identity or mistake.raise(path, "%s", err.message)
   return checked
 end

@@ -1,6 +1,5 @@
 -- The declared routes as an OpenAPI 3.1 document.
 local core = require "moongate.core"
-local crypto = require "moongate.crypto"
 local declared = require "moongate.config.declared"
 local json = require "moongate.json"
 local request = require "moongate.openapi.request"
@@ -145,7 +144,7 @@ function openapi.document()
       securitySchemes = schemes,
     },
   }
-  local digest = crypto.hex(crypto.sha256(assert(core.json.encode_sorted(document))))
+  local digest = assert(core.json.digest(document))
   document.info = { title = "Moongate gateway", version = digest:sub(1, 12) }
   return (core.json.encode_sorted(document))
 end

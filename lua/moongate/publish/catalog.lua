@@ -116,35 +116,41 @@ function Catalog:find(name, identity)
   end
 end
 
---- Writes each tool's entry now. The function gives those that an identity may see, as a JSON list.
+--- Writes the tools' entries now. The function gives those that an identity may see, as a JSON list.
 ---@param describe fun(tool: mg.Tool, arguments: table): table is also given the schema of the arguments
 ---@param path string
 ---@return fun(identity: mg.Identity?): string
 function Catalog:listing(describe, path)
-  local entries = {}
-  for index, tool in ipairs(self.tools) do
-    local text, err = core.json.encode_sorted(describe(tool, schema.of(tool.arguments, true)))
-    entries[index] = text or mistake.raise(path, "cannot describe the tool %s: %s", tool.name, err.message)
-  end
-  if not self.restricted then
-    local everything = "[" .. table.concat(entries, ",") .. "]"
-    return function()
-      return everything
+  -- Neighbours with the same `allow` are shown or hidden together, so they are written as one text.
+  local runs = {}
+  for _, tool in ipairs(self.tools) do
+    if not runs[1] or runs[#runs].tool.allow ~= tool.allow then
+      runs[#runs + 1] = { tool = tool, entries = {} }
     end
+    table.insert(runs[#runs].entries, describe(tool, schema.of(tool.arguments, true)))
   end
-  return function(identity)
+  for _, run in ipairs(runs) do
+    local text, err = core.json.encode_sorted(run.entries)
+    run.text, run.entries = (text or mistake.raise(path, "cannot be described: %s", err.message)):sub(2, -2), nil
+  end
+
+  local function list(identity)
     -- Many tools tend to share one `allow`, which may call a remote: ask each once.
     local visible, verdicts = {}, {}
-    for index, tool in ipairs(self.tools) do
-      local allow = tool.allow
+    for _, run in ipairs(runs) do
+      local allow = run.tool.allow
       if allow and verdicts[allow] == nil then
-        verdicts[allow] = allows(tool, identity)
+        verdicts[allow] = allows(run.tool, identity)
       end
       if not allow or verdicts[allow] then
-        visible[#visible + 1] = entries[index]
+        visible[#visible + 1] = run.text
       end
     end
     return "[" .. table.concat(visible, ",") .. "]"
+  end
+  local everything = not self.restricted and list(nil)
+  return function(identity)
+    return everything or list(identity)
   end
 end
 
