@@ -4,7 +4,6 @@
 // callbacks run after libcurl has returned, which is why they may start, cancel and pause anything.
 #include "base/memory.h"
 #include "base/resolver.h"
-#include "client/curl_memory.h"
 #include "client/lanes.h"
 
 #include <stdlib.h>
@@ -237,11 +236,11 @@ static void destroy(Transport *transport) {
   trust_let_go(curl->common.process, curl->common.trust);
   resolver_let_go(curl->common.process, curl->resolver);
   free(curl);
-  curl_memory_end();
 }
 
 Transport *transport_create_curl(Process *process, Loop *loop) {
-  curl_memory_begin();
+  // Never undone: another transport, or the program that loaded the Lua module, may be using libcurl.
+  curl_global_init(CURL_GLOBAL_DEFAULT);
   Curl *curl = memory_alloc(sizeof *curl);
   *curl = (Curl){
       .transport = {start, cancel, set_paused, destroy},
