@@ -131,7 +131,10 @@ function Catalog:listing(describe, path)
   end
   for _, run in ipairs(runs) do
     local text, err = core.json.encode_sorted(run.entries)
-    run.text, run.entries = (text or mistake.raise(path, "cannot be described: %s", err.message)):sub(2, -2), nil
+    if not text then
+      mistake.raise(path, "cannot be described: %s", err.message)
+    end
+    run.text, run.entries = text:sub(2, -2), nil
   end
 
   local function list(identity)
