@@ -251,17 +251,6 @@ describe("a reload", function()
       assert.are.equal(0, gateway:wait())
     end)
 
-    it("SIGTERM does not wait for a reload whose config never ends", function()
-      local gateway = start(config(1), { errors = { "reload refused: .*ran too long" } })
-      gateway.folder:write("gateway.lua", 'print "spinning" while true do end')
-      gateway:signal "HUP"
-      t.eventually(function()
-        return gateway:stdout():find "spinning"
-      end, "the reload to begin")
-      gateway:signal "TERM"
-      assert.are.equal(0, gateway:wait())
-    end)
-
     it("SIGTERM waits no longer than drainTimeout", function()
       local gateway = start(config(1, 'drainTimeout = "50ms"'), { errors = { "." } })
       gateway:start "GET /held"

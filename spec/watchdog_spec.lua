@@ -76,3 +76,16 @@ describe("a worker that is stuck in C", function()
     assert.are.equal(200, health())
   end)
 end)
+
+describe("a reload whose config never ends", function()
+  it("does not hold up a stop", function()
+    local gateway = t.gateway("", { errors = { "reload refused: .*ran too long" } })
+    gateway.folder:write("gateway.lua", 'print "spinning" while true do end')
+    gateway:signal "HUP"
+    t.eventually(function()
+      return gateway:stdout():find "spinning"
+    end, "the reload to begin")
+    gateway:signal "TERM"
+    assert.are.equal(0, gateway:wait())
+  end)
+end)

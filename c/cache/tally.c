@@ -2,9 +2,10 @@
 
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
-enum { SMALLEST_CAPACITY = 16 };
+enum { SMALLEST_CAPACITY = 16, LARGE_CAPACITY = 64 * 1024 };
 
 static uint32_t *bucket_of(const Tallies *tallies, TallyKey key) {
   return &tallies->buckets[key.words[0] & (tallies->capacity - 1)];
@@ -26,6 +27,9 @@ static void grow(Tallies *tallies) {
   tallies->buckets = memory_zeroed(tallies->capacity * sizeof(uint32_t));
   for (uint32_t number = 1; number <= tallies->used; number++)
     chain(tallies, number);
+  // The heap would keep the outgrown arrays, which together are as large as the new one.
+  if (tallies->capacity >= LARGE_CAPACITY)
+    malloc_trim(0);
 }
 
 static void leave_ring(Tallies *tallies, const Tally *tally) {

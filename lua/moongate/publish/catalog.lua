@@ -127,14 +127,15 @@ function Catalog:listing(describe, path)
     if not runs[1] or runs[#runs].tool.allow ~= tool.allow then
       runs[#runs + 1] = { tool = tool, entries = {} }
     end
-    table.insert(runs[#runs].entries, describe(tool, schema.of(tool.arguments, true)))
+    local entry = describe(tool, schema.of(tool.arguments, true))
+    local _, err = core.json.digest(entry)
+    if err then
+      mistake.raise(path, "cannot describe the tool %s: %s", tool.name, err.message)
+    end
+    table.insert(runs[#runs].entries, entry)
   end
   for _, run in ipairs(runs) do
-    local text, err = core.json.encode_sorted(run.entries)
-    if not text then
-      mistake.raise(path, "cannot be described: %s", err.message)
-    end
-    run.text, run.entries = text:sub(2, -2), nil
+    run.text, run.entries = assert(core.json.encode_sorted(run.entries)):sub(2, -2), nil
   end
 
   local function list(identity)
