@@ -182,6 +182,12 @@ describe("a toolbridge", function()
       end)
     end
 
+    it("masks a credential that comes back as a number", function()
+      up:on("/call", { body = '{"error_code":"a","user_guidance":{"pin":4711081542,"tries":3}}' })
+      local payload = bridge:execute({ id = "s", credential = "4711081542" }, "search")
+      assert.same({ pin = "***", tries = 3 }, payload.user_guidance)
+    end)
+
     it("masks a short credential where it is a whole word", function()
       up:on("/call", { json = { error_code = "a", message = "tok is no token" } })
       assert.equal("*** is no token", bridge:execute({ id = "s", credential = "tok" }, "search").error.message)

@@ -55,3 +55,54 @@ void mask_append(Buffer *out, Slice text, const Slice *secrets, size_t count) {
   }
   free(hidden);
 }
+
+typedef struct SecretList {
+  const Slice *items;
+  size_t count;
+} SecretList;
+
+// A number that shows a secret becomes a string.
+static void append_scalar(Buffer *out, const JsonNode *scalar, SecretList secrets) {
+  ARENA_ON_STACK(arena, 256);
+  Buffer masked = {0};
+  Slice text = json_scalar_text(&arena, scalar);
+  mask_append(&masked, text, secrets.items, secrets.count);
+  if (slice_equal(text, buffer_slice(&masked)))
+    json_write(out, scalar);
+  else
+    text_append_quoted(out, buffer_slice(&masked));
+  buffer_free(&masked);
+  arena_free(&arena);
+}
+
+static void append_value(Buffer *out, const JsonNode *value, SecretList all, SecretList distinct) {
+  if (value->kind < JSON_KIND_NUMBER) {
+    json_write(out, value);
+    return;
+  }
+  if (value->kind < JSON_KIND_ARRAY) {
+    append_scalar(out, value, value->kind == JSON_KIND_STRING ? all : distinct);
+    return;
+  }
+  bool is_object = value->kind == JSON_KIND_OBJECT;
+  buffer_append_char(out, is_object ? '{' : '[');
+  size_t index = 0;
+  JSON_EACH_ITEM(child, value) { // of an object, keys and values in turn
+    bool is_key = is_object && index % 2 == 0;
+    if (index++ > 0)
+      buffer_append_char(out, is_object && !is_key ? ':' : ',');
+    append_value(out, child, is_key ? distinct : all, distinct);
+  }
+  buffer_append_char(out, is_object ? '}' : ']');
+}
+
+void mask_append_json(Buffer *out, const JsonNode *value, const Slice *secrets, size_t count) {
+  ARENA_ON_STACK(arena, 256);
+  Slice *distinct = ARENA_ARRAY(&arena, Slice, count);
+  size_t distinct_count = 0;
+  for (size_t i = 0; i < count; i++)
+    if (secrets[i].length >= MASK_DISTINCT_LENGTH)
+      distinct[distinct_count++] = secrets[i];
+  append_value(out, value, (SecretList){secrets, count}, (SecretList){distinct, distinct_count});
+  arena_free(&arena);
+}

@@ -1,7 +1,7 @@
 // Passing on an upstream's own words, which may repeat the secrets that it was sent.
 #pragma once
 
-#include "base/buffer.h"
+#include "json/json.h"
 
 // A shorter secret, such as a mapped header's "en" or "1", turns up by chance inside ordinary words and numbers.
 enum { MASK_DISTINCT_LENGTH = 8 };
@@ -10,3 +10,6 @@ enum { MASK_DISTINCT_LENGTH = 8 };
 // of "Bearer token"): as it is, percent-encoded, escaped for JSON or in base64. Empty and absent secrets hide nothing,
 // and short ones only where they are a whole word.
 void mask_append(Buffer *out, Slice text, const Slice *secrets, size_t count);
+
+// The same for a JSON value, which stays JSON. Short secrets are not looked for in keys and numbers.
+void mask_append_json(Buffer *out, const JsonNode *value, const Slice *secrets, size_t count);

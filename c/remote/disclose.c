@@ -62,47 +62,13 @@ static Slice mask(const Secrets *secrets, Slice text) {
   return arena_take(secrets->arena, &masked);
 }
 
-static Secrets distinct_among(const Secrets *secrets) {
-  Secrets distinct = {secrets->arena, ARENA_ARRAY(secrets->arena, Slice, secrets->count), 0};
-  for (size_t i = 0; i < secrets->count; i++)
-    if (secrets->items[i].length >= MASK_DISTINCT_LENGTH)
-      distinct.items[distinct.count++] = secrets->items[i];
-  return distinct;
-}
-
-static void mask_scalar(const Secrets *secrets, const JsonNode *node) {
-  Slice text = json_scalar_text(secrets->arena, node), masked = mask(secrets, text);
-  if (!slice_equal(text, masked))
-    *(JsonNode *)node = (JsonNode){
-        .text = masked.data, .length = (uint32_t)masked.length, .kind = JSON_KIND_STRING, .form = JSON_FORM_LITERAL};
-}
-
-// Masking a key or a number changes the data's shape, so only a secret that cannot be there by chance does that.
-static void mask_node(const Secrets *secrets, const Secrets *distinct, const JsonNode *node) {
-  if (node->kind == JSON_KIND_STRING) {
-    mask_scalar(secrets, node);
-  } else if (node->kind == JSON_KIND_NUMBER) {
-    mask_scalar(distinct, node);
-  } else if (node->kind == JSON_KIND_ARRAY) {
-    JSON_EACH_ITEM(item, node)
-      mask_node(secrets, distinct, item);
-  } else if (node->kind == JSON_KIND_OBJECT) {
-    JSON_EACH_MEMBER(key, node) {
-      mask_scalar(distinct, key);
-      mask_node(secrets, distinct, key + 1);
-    }
-  }
-}
-
 static Slice mask_json(const Secrets *secrets, Slice json) {
   const char *problem = NULL;
   const JsonNode *root = json.data ? json_parse_borrowed(secrets->arena, json, &problem) : NULL;
   if (!root)
     return SLICE_NONE;
-  Secrets distinct = distinct_among(secrets);
-  mask_node(secrets, &distinct, root);
   Buffer masked = {0};
-  json_write(&masked, root);
+  mask_append_json(&masked, root, secrets->items, secrets->count);
   return arena_take(secrets->arena, &masked);
 }
 

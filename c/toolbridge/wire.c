@@ -126,27 +126,6 @@ static Slice masked(Arena *arena, Slice text, Slice credential) {
 }
 
 // Each string is unescaped first, so that no spelling of the credential gets through.
-static void write_masked(Buffer *out, const JsonNode *node, Slice credential, Arena *arena) {
-  if (node->kind == JSON_KIND_STRING) {
-    text_append_quoted(out, masked(arena, json_text(arena, node), credential));
-    return;
-  }
-  if (node->kind < JSON_KIND_STRING) {
-    json_write(out, node);
-    return;
-  }
-  bool is_object = node->kind == JSON_KIND_OBJECT;
-  buffer_append_char(out, is_object ? '{' : '[');
-  size_t index = 0;
-  JSON_EACH_ITEM(child, node) { // of an object, keys and values in turn
-    if (index > 0)
-      buffer_append_char(out, is_object && index % 2 ? ':' : ',');
-    write_masked(out, child, credential, arena);
-    index++;
-  }
-  buffer_append_char(out, is_object ? '}' : ']');
-}
-
 // An endpoint that rejects a credential may well quote it, and all of this goes to a model or a user.
 static Result *read_refusal(const JsonNode *reply, Slice credential, Arena *arena) {
   const JsonNode *error = JSON_GET(reply, "error");
@@ -158,7 +137,7 @@ static Result *read_refusal(const JsonNode *reply, Slice credential, Arena *aren
   const JsonNode *guidance = unless_empty(JSON_GET(reply, "user_guidance"));
   if (guidance) {
     buffer_append(&out, SLICE(",\"user_guidance\":"));
-    write_masked(&out, guidance, credential, arena);
+    mask_append_json(&out, guidance, &credential, 1);
   }
   buffer_append(&out, SLICE("},true]"));
   return result_of_buffer(&out);
