@@ -1,12 +1,9 @@
 // The program is a Lua state that runs the command line.
+#include "base/memory.h"
 #include "lua/gateway.h"
 
-#include <malloc.h>
 #include <stdio.h>
 #include <sys/resource.h>
-
-// Bodies of this size and less come from the heap and go back to it, which spares a page fault for every 4 KiB.
-enum { LARGEST_HEAP_BLOCK = 32 * 1024 * 1024 };
 
 static void prepare_process(void) {
   struct rlimit descriptors;
@@ -14,8 +11,7 @@ static void prepare_process(void) {
     descriptors.rlim_cur = descriptors.rlim_max;
     setrlimit(RLIMIT_NOFILE, &descriptors);
   }
-  mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK);
-  mallopt(M_TRIM_THRESHOLD, 2 * LARGEST_HEAP_BLOCK);
+  memory_keep_large_blocks();
 }
 
 static int run_command_line(lua_State *L) {

@@ -146,3 +146,17 @@ describe("with its memory capped, the gateway", function()
     end)
   end
 end)
+
+describe("after large bodies, the gateway", function()
+  it("gives their memory back", function()
+    local up = t.upstream():on("/held", { json = {} }):on("/reply", { body = zeros(2 * MIB) })
+    local gateway = t.gateway(CONFIG, { optimised = true, env = { UP = up.url } })
+    local idle = gateway:memory()
+    assert.equal(200, gateway:post("/held", ('{"n":1,"text":"%s"}'):format(("x"):rep(8 * MIB))).status)
+    assert.equal(200, gateway:get("/http").status)
+    assert.is_true(gateway:memory "VmHWM" > idle + 16 * MIB)
+    t.eventually(function()
+      return gateway:memory() < idle + 4 * MIB
+    end, "the memory to come back")
+  end)
+end)

@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 
-#include <malloc.h>
 #include <stdlib.h>
 
 enum { SMALLEST_CAPACITY = 16, LARGE_CAPACITY = 64 * 1024 };
@@ -29,7 +28,7 @@ static void grow(Tallies *tallies) {
     chain(tallies, number);
   // The heap would keep the outgrown arrays, which together are as large as the new one.
   if (tallies->capacity >= LARGE_CAPACITY)
-    malloc_trim(0);
+    memory_give_back();
 }
 
 static void leave_ring(Tallies *tallies, const Tally *tally) {

@@ -16,6 +16,9 @@ const JsonNode *json_parse_output(Arena *arena, Slice text);
 // The problem, by address, of a text that nests deeper than JSON_MAX_DEPTH.
 extern const char JSON_PROBLEM_TOO_DEEP[];
 
+// Frees the room that this thread's parser keeps for the next text.
+void json_free_scratch(void);
+
 static inline bool json_is(const JsonNode *node, JsonKind kind) {
   return node && node->kind == kind;
 }

@@ -8,14 +8,13 @@
 
 namespace {
 
-// Each thread keeps room for the tokens of the largest text that it has seen, within these bounds. Only the part that
-// tokens have filled takes memory.
-constexpr size_t LEAST_CAPACITY = size_t{1} << 20, KEPT_CAPACITY = size_t{16} << 20;
+// Only the part of its room that tokens have filled takes memory.
+constexpr size_t LEAST_CAPACITY = size_t{1} << 20, MOST_SPARE_CAPACITY = size_t{16} << 20;
 
 thread_local std::unique_ptr<simdjson::internal::dom_parser_implementation> scanner;
 
 size_t capacity_for(size_t length) {
-  return std::max(length, std::clamp(2 * length, LEAST_CAPACITY, KEPT_CAPACITY));
+  return std::max(length, std::clamp(2 * length, LEAST_CAPACITY, MOST_SPARE_CAPACITY));
 }
 
 const char *describe(simdjson::error_code error) {
@@ -49,8 +48,8 @@ const char *json_native_tokenize(const char *text, size_t length, JsonTokens *to
   return nullptr;
 }
 
-void json_native_release(void) {
-  if (scanner && scanner->capacity() > KEPT_CAPACITY)
+void json_native_release(size_t kept_capacity) {
+  if (scanner && scanner->capacity() > kept_capacity)
     scanner.reset();
 }
 

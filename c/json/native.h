@@ -19,7 +19,8 @@ typedef struct JsonTokens {
 // characters. Returns NULL or the problem. The tokens are this thread's until json_native_release, which follows in
 // either case.
 const char *json_native_tokenize(const char *text, size_t length, JsonTokens *tokens);
-void json_native_release(void);
+// Frees the room for tokens if it serves texts longer than `kept_capacity`.
+void json_native_release(size_t kept_capacity);
 
 bool json_native_is_utf8(const char *text, size_t length);
 

@@ -11,6 +11,9 @@ const char JSON_PROBLEM_TOO_DEEP[] = "it is nested more than 256 levels deep";
 static const char NO_COMMA[] = "a comma or a closing bracket is missing";
 static const char TRAILING[] = "more text follows the value";
 
+// The parser keeps its room between texts of up to this size.
+#define KEPT_CAPACITY ((size_t)16 << 20)
+
 typedef struct Walk {
   const char *text;
   size_t length;
@@ -224,7 +227,7 @@ static const JsonNode *parse(Arena *arena, Slice text, size_t max_depth, const c
   *problem = json_native_tokenize(text.data, text.length, &tokens);
   if (!*problem)
     *problem = index_tokens(arena, text, tokens, max_depth, &nodes);
-  json_native_release();
+  json_native_release(KEPT_CAPACITY);
   return *problem ? NULL : nodes;
 }
 
@@ -239,6 +242,10 @@ const JsonNode *json_parse_output(Arena *arena, Slice text) {
 
 const JsonNode *json_parse(Arena *arena, Slice text, const char **problem) {
   return json_parse_borrowed(arena, arena_copy(arena, text), problem);
+}
+
+void json_free_scratch(void) {
+  json_native_release(0);
 }
 
 bool json_is_number(Slice text) {

@@ -8,7 +8,6 @@
 #include "remote/resources.h"
 
 #include <lualib.h>
-#include <malloc.h>
 #include <stdlib.h>
 
 #define OWNER_KEY "moongate.gateway"
@@ -95,7 +94,7 @@ static void end_app(Gateway *gateway) {
   close_gateway(gateway);
   server_app_ended(&gateway->app);
   free(gateway);
-  malloc_trim(0);
+  memory_give_back();
 }
 
 static void retire_app(ServerApp *app) {

@@ -116,13 +116,24 @@ bool worker_init(Worker *worker, Crew *crew, bool threaded) {
   return worker->loop != NULL;
 }
 
+static void tidy_memory(Timer *timer) {
+  Loop *loop = CONTAINER_OF(timer, Worker, tidy_timer)->loop;
+  if (memory_has_gone_quiet()) {
+    json_free_scratch();
+    memory_give_back();
+  }
+  timer_set(timer, loop, loop_now(loop) + NANOS_SECOND, tidy_memory);
+}
+
 static void *run_thread(void *argument) {
   Worker *worker = argument;
   worker->transport = transport_create_curl(worker->process, worker->loop);
   adopt_next_apps(worker);
   bool serves = worker->app != NULL;
+  tidy_memory(&worker->tidy_timer);
   if (serves)
     loop_run(worker->loop, &worker->stopped);
+  timer_stop(&worker->tidy_timer);
   worker->transport->destroy(worker->transport);
   if (serves)
     loop_post(worker->crew->main_loop, &worker->stopped_message);

@@ -40,6 +40,7 @@ typedef struct Worker {
   SLIST_HEAD(, Workspace) spares;
   size_t spare_count;
   Timer drain_timer;
+  Timer tidy_timer;
   bool draining;
   bool stopped;
 } Worker;
