@@ -145,13 +145,16 @@ describe("in plain Lua", function()
     mg.cache "plain"
   end)
 
+  -- The refresh is held until the call that began it has returned, or that call might read its reply.
   local function stale_remote(timeout)
-    upstream:on("/n", { body = "1" }, { body = "2" }, { body = "3" })
+    upstream:on("/n", { body = "1" }, { body = "2", hold = true }, { body = "3" })
     local cache = { name = "plain", ttl = "1ms", stale = "1h" }
     local remote = calls.remote("GET " .. upstream.url .. "/n", { http = { timeout = timeout }, cache = cache })
     assert.are.equal(1, assert(remote()).reply)
     t.sleep(0.002)
     assert.are.equal(1, assert(remote()).reply)
+    upstream:arrived(2, "/n")
+    upstream:release "/n"
     return remote
   end
 
@@ -164,7 +167,6 @@ describe("in plain Lua", function()
 
   it("a refresh that outlasted its time between two calls is neither joined nor stored", function()
     local remote = stale_remote "2s"
-    upstream:arrived(2, "/n")
     t.sleep(2.05)
     assert.are_not.equal(2, assert(remote()).reply)
   end)
