@@ -332,6 +332,7 @@ byId("caches").onclick = ({ target }) => {
   showScope();
   byId("cache-name").textContent = target.dataset.cache;
   byId("invalidate").showModal();
+  byId("partition").focus();
 };
 
 invalidation.onchange = showScope;
