@@ -1,4 +1,4 @@
--- A call that a handler repeats takes a shorter way after some hits. These repeat each call until it has.
+-- A call that is repeated takes a shorter way after some hits. These repeat each call until it has.
 local t = require "spec.support"
 local testing = require "moongate.testing"
 
@@ -33,6 +33,21 @@ mg.route("POST /{name}", function(req)
   warm(remotes[req.params.name], req:json())
   return remotes[req.params.name](req:json())
 end)
+local function echo(name, input)
+  return mg.operation(name, {
+    input = input,
+    cache = { name = "results", ttl = "1m" },
+    run = function(given) return given end,
+  })
+end
+local texts = echo("texts", { a = mg.field({ "string" }, { optional = true }), b = "string?", c = "any?" })
+mg.route("GET /headers", { call = texts, bind = { a = "header.A", b = "header.B", c = { value = 1 } } })
+mg.route("GET /swapped", { call = texts, bind = { a = "header.B", b = "header.A", c = { value = 2 } } })
+mg.route("GET /path/{b}/{c}", { call = texts })
+mg.route("GET /query", { call = texts })
+mg.route("PUT /body", { call = texts })
+mg.route("GET /identity", { call = texts, auth = function() end, bind = { c = "auth.tenant" } })
+mg.route("GET /secret", { call = remotes.first, bind = { id = { value = 1 } } })
 mg.route("POST /invalidate", function() return remotes.first:invalidate() end)
 mg.route("POST /refusals", function()
   warm(remotes.first, { id = 1 })
@@ -44,8 +59,8 @@ mg.route("POST /refusals", function()
   return kinds
 end)
 mg.route("POST /many", function()
-  for round = 1, 3 do
-    for id = 1, 1500 do
+  for round = 1, 2 do
+    for id = 1, 5000 do
       for _ = 1, 3 do assert(remotes.first({ id = "id " .. id }).value.id == "id " .. id) end
     end
     collectgarbage()
@@ -101,16 +116,68 @@ describe("a call that is repeated", function()
     assert.are.same({ "input", "input", "input", "input" }, gateway:request("POST /refusals").json)
   end)
 
-  it("sees an invalidation, an expiry and a replaced secret", function()
-    assert.are.equal(1, call("first", '{"id":1}').call)
-    gateway:request "POST /invalidate"
-    assert.are.equal(2, call("first", '{"id":1}').call)
-    gateway:advance "59.95s"
-    assert.are.equal(2, call("first", '{"id":1}').call)
-    gateway:advance "60ms"
-    assert.are.equal(3, call("first", '{"id":1}').call)
-    folder:write("secrets/key", "two")
-    gateway:advance "1s"
-    assert.are.equal(4, call("first", '{"id":1}').call)
+  local function repeat_request(target, options)
+    for _ = 1, 3 do
+      gateway:request(target, options)
+    end
+    return gateway:request(target, options)
+  end
+
+  it("is not taken for one that differs in anything that a route binds", function()
+    local long = ("x"):rep(3000)
+    for _, case in ipairs {
+      { "GET /headers", {}, '{"c":1}' },
+      { "GET /headers", { headers = { A = "x" } }, '{"a":["x"],"c":1}' },
+      { "GET /headers", { headers = { B = "x" } }, '{"b":"x","c":1}' },
+      { "GET /headers", { headers = { B = "" } }, '{"b":"","c":1}' },
+      { "GET /headers", { headers = { A = "x", B = "x" } }, '{"a":["x"],"b":"x","c":1}' },
+      { "GET /swapped", { headers = { A = "x", B = "x" } }, '{"a":["x"],"b":"x","c":2}' },
+      { "GET /headers", { headers = { B = long .. 1 } }, '{"b":"' .. long .. '1","c":1}' },
+      { "GET /headers", { headers = { B = long .. 2 } }, '{"b":"' .. long .. '2","c":1}' },
+      { "GET /path/xy/z", {}, '{"b":"xy","c":"z"}' },
+      { "GET /path/x/yz", {}, '{"b":"x","c":"yz"}' },
+      { "GET /path/x%00/yz", {}, '{"b":"x\\u0000","c":"yz"}' },
+      { "GET /query", {}, "{}" },
+      { "GET /query?a=1&a=2", {}, '{"a":["1","2"]}' },
+      { "GET /query?a=1&b=2", {}, '{"a":["1"],"b":"2"}' },
+      { "PUT /body", { body = '{"c":[[1],2]}' }, '{"c":[[1],2]}' },
+      { "PUT /body", { body = '{"c":[[1,2]]}' }, '{"c":[[1,2]]}' },
+      { "PUT /body", { body = '{"c":[]}' }, '{"c":[]}' },
+      { "PUT /body", { body = '{"c":{}}' }, '{"c":{}}' },
+      { "GET /identity", { auth = { tenant = 1 } }, '{"c":1}' },
+      { "GET /identity", { auth = { tenant = "1" } }, '{"c":"1"}' },
+      { "GET /identity", { auth = { tenant = true } }, '{"c":true}' },
+      { "GET /identity", { auth = { tenant = false } }, '{"c":false}' },
+      { "GET /identity", { auth = { tenant = { id = 1 } } }, '{"c":{"id":1}}' },
+      { "GET /identity", { auth = { tenant = { id = 2 } } }, '{"c":{"id":2}}' },
+    } do
+      local reply = repeat_request(case[1], case[2])
+      assert.are.equal(case[3], json.encode_sorted(json.decode(reply.body)))
+      assert.are.equal("moongate; hit", reply.headers["cache-status"])
+    end
+    assert.are.equal(403, gateway:request("GET /identity", { auth = {} }).status)
+    assert.are.equal(400, gateway:request("GET /query?b=1&b=2").status)
   end)
+
+  for way, number_of_call in pairs {
+    handler = function()
+      return call("first", '{"id":1}').call
+    end,
+    route = function()
+      return repeat_request("GET /secret").json.value.call
+    end,
+  } do
+    it("by a " .. way .. " sees an invalidation, an expiry and a replaced secret", function()
+      assert.are.equal(1, number_of_call())
+      gateway:request "POST /invalidate"
+      assert.are.equal(2, number_of_call())
+      gateway:advance "59.95s"
+      assert.are.equal(2, number_of_call())
+      gateway:advance "60ms"
+      assert.are.equal(3, number_of_call())
+      folder:write("secrets/key", "two")
+      gateway:advance "1s"
+      assert.are.equal(4, number_of_call())
+    end)
+  end
 end)

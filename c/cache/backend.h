@@ -39,7 +39,7 @@ typedef struct CacheFigures {
 typedef struct Backend Backend;
 typedef struct BackendKind {
   // Optional: as cache_peek.
-  Result *(*peek)(Backend *backend, const Digest *key);
+  Result *(*peek)(Backend *backend, const Digest *key, Nanos now);
   // The result is a fresh entry, or else of length 0. If the slot asks for a ticket, it must live until the answer;
   // unless the entry is fresh, `slot->ticket` is then set, and the result may be a stale entry.
   Result *(*lookup)(Backend *backend, Slot *slot, Pending *pending);

@@ -85,9 +85,9 @@ Path cache_trace_path(CachePartition partition, Digest *steps) {
   return (Path){steps, partition.count + 1};
 }
 
-Result *cache_peek(Cache *cache, const Digest *key) {
+Result *cache_peek(Cache *cache, const Digest *key, Nanos now) {
   Backend *backend = cache->backend;
-  return backend->kind->peek ? backend->kind->peek(backend, key) : NULL;
+  return backend->kind->peek ? backend->kind->peek(backend, key, now) : NULL;
 }
 
 Result *cache_invalidate(Cache *cache, CachePartition prefix, Pending *pending) {

@@ -50,7 +50,7 @@ typedef struct CacheQuery {
 } CacheQuery;
 
 // A fresh entry, if one can be had without waiting; else NULL. It spares a hit the making of a Job.
-Result *cache_peek(Cache *cache, const Digest *key);
+Result *cache_peek(Cache *cache, const Digest *key, Nanos now);
 
 // Answers from an entry, or joins the key's flight, or starts one that runs `fetch`; takes `fetch` over in every case.
 // A flight is cancelled when its last waiter is. With a NULL `pending` it needs no waiter, and NULL is returned.

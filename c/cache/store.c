@@ -250,10 +250,9 @@ static void add_entry(Store *store, const Slot *slot, Result *value, Lifetime li
 
 // The backend's functions.
 
-static Result *peek(Backend *backend, const Digest *key) {
+static Result *peek(Backend *backend, const Digest *key, Nanos now) {
   Store *store = store_of(backend);
   Shard *shard = shard_of(store, key);
-  Nanos now = clock_now(store->clock);
   pthread_mutex_lock(&shard->lock);
   Entry *entry = find_entry(shard, key);
   Result *value = entry && now < entry->fresh_until ? use_entry(store, shard, entry, now) : NULL;

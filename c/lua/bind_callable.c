@@ -37,12 +37,12 @@ void bind_read_callable(lua_State *L, int index, Gateway *gateway, Callable *cal
 }
 
 // The input is the second argument.
-static Result *start_call(lua_State *L, Callable *callable, Wait wait) {
+static Result *start_call(lua_State *L, Callable *callable, const Signature *signature, Wait wait) {
   ARENA_ON_STACK(scratch, 2048);
   Result *result = NULL;
   const JsonNode *input = lua_isnoneornil(L, 2) ? NULL : value_read(L, 2, &scratch, FAILURE_INPUT, &result);
   if (!result)
-    result = callable_call(callable, input, wait.call, wait.pending);
+    result = memo_call(callable, signature, input, wait.call, wait.pending);
   arena_free(&scratch);
   return result;
 }
@@ -54,16 +54,12 @@ static int call(lua_State *L) {
   Callable *callable = lua_touserdata(L, lua_upvalueindex(CALLABLE));
   Recent *recent = lua_touserdata(L, lua_upvalueindex(RECENT));
   Wait wait = task_wait(L, bind_gateway(L));
-  Signature signature = recent_signature(L, 2, callable);
-  if (recent_push(recent, L, &signature, lua_upvalueindex(COMPILE)))
+  Signature signature;
+  recent_sign(recent, L, 2, callable, &signature);
+  if (recent_push(recent, L, callable, &signature, lua_upvalueindex(COMPILE)))
     return 1;
 
-  Digest key = {0};
-  wait.call->key_used = &key;
-  Result *result = start_call(L, callable, wait);
-  wait.call->key_used = NULL;
-  if (result && wait.call->outcome == CACHE_HIT && !result->failure)
-    recent_note(recent, L, 2, &signature, &key);
+  Result *result = start_call(L, callable, &signature, wait);
   if (result && result->failure && callable_waits_on_itself(result)) {
     luaL_where(L, 1);
     bind_push_slice(L, result->failure->message);
@@ -110,13 +106,15 @@ static int explain(lua_State *L) {
   transcript_init(transcript);
   generation_on_end(&gateway->generation, free_transcript, transcript);
   wait.call->observer = &transcript->observer;
-  Result *result = start_call(L, callable, wait);
+  Signature none;
+  signature_make_void(&none);
+  Result *result = start_call(L, callable, &none, wait);
   wait.call->observer = NULL;
   return task_await(L, wait, result, push_explained, transcript);
 }
 
 void bind_callable(lua_State *L, Gateway *gateway) {
   lua_pushlightuserdata(L, gateway);
-  lua_pushlightuserdata(L, recent_open(gateway));
+  lua_pushlightuserdata(L, recent_open(&gateway->generation));
   luaL_setfuncs(L, (const luaL_Reg[]){{"caller", caller}, {"explain", explain}, {NULL, NULL}}, RECENT);
 }

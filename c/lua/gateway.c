@@ -5,6 +5,7 @@
 #include "lua/embedded.h"
 #include "lua/task.h"
 #include "lua/watchdog.h"
+#include "remote/memo.h"
 #include "remote/resources.h"
 
 #include <lualib.h>
@@ -16,6 +17,7 @@ void gateway_init(Gateway *gateway, Process *process, lua_State *L) {
   gateway->generation.process = process;
   gateway->services.generation = &gateway->generation;
   gateway->services.resources = resources_create(&gateway->services);
+  gateway->services.memo = memo_open(&gateway->generation);
   gateway->app.site = site_create(&gateway->services);
   gateway->state = L;
   gateway->scheduler = scheduler_create(gateway);

@@ -122,14 +122,27 @@ static const Texts *read_query(const Binder *binder, Slice query, Arena *arena) 
   return texts;
 }
 
-static Texts read_fields(Fields fields, const Source *source, Arena *arena) {
-  Texts texts = {0};
-  for (size_t i = 0; i < fields.count; i++) {
+// For a source in the path or the headers: the next field that it reads, after `field` if that is given; or NULL.
+static const Field *next_field(const BinderSources *request, const Source *source, const Field *field) {
+  bool in_headers = source->origin == FROM_HEADER;
+  Fields fields = in_headers ? request->headers : request->params;
+  for (size_t i = field ? (size_t)(field - fields.items) + 1 : 0; i < fields.count; i++) {
     Slice name = fields.items[i].name;
-    if (source->origin == FROM_HEADER ? slice_equal_folded(name, source->name) : slice_equal(name, source->name))
-      add_text(arena, &texts, fields.items[i].value);
+    if (in_headers ? slice_equal_folded(name, source->name) : slice_equal(name, source->name))
+      return &fields.items[i];
   }
+  return NULL;
+}
+
+static Texts read_fields(const BinderSources *request, const Source *source, Arena *arena) {
+  Texts texts = {0};
+  for (const Field *field = NULL; (field = next_field(request, source, field));)
+    add_text(arena, &texts, field->value);
   return texts;
+}
+
+static const JsonNode *read_identity(const BinderSources *request, const Source *source, Arena *arena) {
+  return request->identity ? request->identity(request, &source->selector, arena) : NULL;
 }
 
 // Here and below: adds the value to the builder and returns NULL, or returns a failure.
@@ -203,8 +216,7 @@ static Result *add_texts(Binding *binding, const TypeField *field, const Source 
 }
 
 static Result *add_identity(Binding *binding, const TypeField *field, const Source *source) {
-  const BinderSources *request = binding->request;
-  const JsonNode *value = request->identity ? request->identity(request, &source->selector, binding->out.arena) : NULL;
+  const JsonNode *value = read_identity(binding->request, source, binding->out.arena);
   if (json_is_absent(value))
     return result_failf(&(Failure){.kind = FAILURE_AUTH, .status = 403},
                         "the caller's identity has no \"%.*s\", which this call needs", SLICE_ARGS(source->name));
@@ -221,9 +233,8 @@ static Result *add_field(Binding *binding, const TypeField *field, const Source 
   case FROM_VALUE:
     return add_value(binding, field, source->value);
   case FROM_PATH:
-    return add_texts(binding, field, source, read_fields(request->params, source, binding->out.arena));
   case FROM_HEADER:
-    return add_texts(binding, field, source, read_fields(request->headers, source, binding->out.arena));
+    return add_texts(binding, field, source, read_fields(request, source, binding->out.arena));
   case FROM_QUERY:
     return add_texts(binding, field, source, binding->query[source->query_key]);
   case FROM_IP:
@@ -267,4 +278,42 @@ const JsonNode *binder_bind(const Binder *binder, const BinderSources *sources, 
   }
   json_build_close(&binding.out, opened, binding.count);
   return binding.out.nodes;
+}
+
+// The kinds of a signature's parts, besides those made of a JSON node's kind and form.
+enum { SIGNED_TEXT = UINT8_MAX, SIGNED_END = SIGNED_TEXT - 1 };
+
+static void sign_value(Signature *signature, const JsonNode *value) {
+  for (const JsonNode *node = value; value && node < json_next(value) && !signature_is_void(signature); node++) {
+    Slice part = {(const char *)&node->length, sizeof node->length};
+    if (node->kind < JSON_KIND_ARRAY)
+      part = node->kind >= JSON_KIND_NUMBER ? (Slice){node->text, node->length} : SLICE_NONE;
+    signature_add(signature, (uint8_t)(node->kind << 4 | node->form), part);
+  }
+  signature_add(signature, SIGNED_END, SLICE_NONE);
+}
+
+static void sign_identity(Signature *signature, const BinderSources *sources, const Source *source) {
+  ARENA_ON_STACK(arena, 512);
+  sign_value(signature, read_identity(sources, source, &arena));
+  arena_free(&arena);
+}
+
+void binder_sign(const Binder *binder, const BinderSources *sources, Signature *signature) {
+  if (binder->reads_body)
+    sign_value(signature, sources->body);
+  if (binder->query_keys.count > 0)
+    signature_add(signature, SIGNED_TEXT, sources->query);
+  const Source *end = binder->sources + binder->input->field_count;
+  for (const Source *source = binder->sources; source < end && !signature_is_void(signature); source++) {
+    if (source->origin == FROM_IP) {
+      signature_add(signature, SIGNED_TEXT, sources->ip);
+    } else if (source->origin == FROM_AUTH) {
+      sign_identity(signature, sources, source);
+    } else if (source->origin == FROM_PATH || source->origin == FROM_HEADER) {
+      for (const Field *field = NULL; (field = next_field(sources, source, field));)
+        signature_add(signature, SIGNED_TEXT, field->value);
+      signature_add(signature, SIGNED_END, SLICE_NONE);
+    }
+  }
 }

@@ -1,6 +1,7 @@
 // Makes the input of a remote or operation from a request: the one path that routes and published tools share.
 #pragma once
 
+#include "base/signature.h"
 #include "mapping/selector.h"
 #include "mapping/type.h"
 
@@ -23,6 +24,9 @@ struct BinderSources {
 
 // Whether `body` is read at all, so that it is worth parsing.
 bool binder_reads_body(const Binder *binder);
+
+// Adds all that binder_bind would read from `sources`.
+void binder_sign(const Binder *binder, const BinderSources *sources, Signature *signature);
 
 // The input, still to be checked against its type. Otherwise returns NULL and sets `*failure` to a FAILURE_INPUT,
 // or to a FAILURE_AUTH with status 403 for a missing part of the identity.

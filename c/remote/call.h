@@ -4,6 +4,7 @@
 #include "cache/cache.h"
 #include "client/transport.h"
 
+typedef struct Memo Memo;
 typedef struct Resources Resources;
 
 // One per generation. Keep the pointer and read it at call time: it is complete only once the config has loaded.
@@ -11,6 +12,7 @@ typedef struct CallServices {
   Generation *generation;
   Transport *transport;
   Resources *resources;
+  Memo *memo;
   Nanos timeout;
   size_t max_response_bytes;
   // Under moongate.testing: Redis backends become memory, and a stub answers an MCP call with the tool's result.

@@ -135,8 +135,8 @@ bool callable_waits_on_itself(const Result *result) {
   return result_kind(result) == FAILURE_INTERNAL && slice_equal(result->failure->code, SLICE(OWN_KEY_CODE));
 }
 
-Result *callable_peek(const Callable *callable, const Digest *key) {
-  Result *result = cache_peek(callable->cache.backend, key);
+Result *callable_peek(const Callable *callable, const Digest *key, Nanos moment) {
+  Result *result = cache_peek(callable->cache.backend, key, moment);
   return result ? metered(callable, result, 0) : NULL;
 }
 
@@ -157,7 +157,7 @@ static Result *call_cached(Callable *callable, const JsonNode *input, Arena *scr
   if (call->key_used)
     *call->key_used = place.key;
 
-  result = callable_peek(callable, &place.key);
+  result = callable_peek(callable, &place.key, now(callable));
   if (result) {
     call->outcome = CACHE_HIT;
     return result;

@@ -47,4 +47,4 @@ Result *callable_call(Callable *callable, const JsonNode *input, Call *call, Pen
 bool callable_waits_on_itself(const Result *result);
 
 // The fresh entry under the `key_used` of an earlier call, counted as one more call; or NULL.
-Result *callable_peek(const Callable *callable, const Digest *key);
+Result *callable_peek(const Callable *callable, const Digest *key, Nanos moment);

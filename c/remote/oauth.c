@@ -204,7 +204,7 @@ static Result *obtain(OAuthClient *client, Slice refused, Pending *pending) {
       .key = refused.data ? key_of(client, "refused", refused) : current_key,
       .ttl = refused.data ? RENEWAL_KEPT_FOR : MOST_REUSE,
   };
-  result = cache_peek(client->tokens, &query.key);
+  result = cache_peek(client->tokens, &query.key, loop_now(services->generation->loop));
   if (result)
     return result;
   Grant *grant = make_grant(client, secret->value);

@@ -1,7 +1,19 @@
 #include "server/call_route.h"
 
 #include "base/memory.h"
+#include "remote/memo.h"
 #include "server/site.h"
+
+static Result *bind_and_call(const Binding *binding, const BinderSources *sources, const Signature *signature,
+                             Call *call, Pending *pending) {
+  ARENA_ON_STACK(arena, 1024);
+  Result *result = NULL;
+  const JsonNode *input = binder_bind(binding->binder, sources, &arena, &result);
+  if (input)
+    result = memo_call(binding->callable, signature, input, call, pending);
+  arena_free(&arena);
+  return result;
+}
 
 Result *binding_call(const Binding *binding, const Exchange *exchange, BinderSources *sources, Call *call,
                      Pending *pending) {
@@ -9,12 +21,15 @@ Result *binding_call(const Binding *binding, const Exchange *exchange, BinderSou
   sources->query = exchange->query;
   sources->headers = exchange->headers;
   sources->ip = exchange->ip;
-  ARENA_ON_STACK(arena, 1024);
-  Result *result = NULL;
-  const JsonNode *input = binder_bind(binding->binder, sources, &arena, &result);
-  if (input)
-    result = callable_call(binding->callable, input, call, pending);
-  arena_free(&arena);
+  Signature signature;
+  memo_begin(&signature, binding->callable, binding->binder);
+  binder_sign(binding->binder, sources, &signature);
+  // Only a guard can have made the request wait.
+  Nanos now = sources->identity ? loop_now(binding->callable->services->generation->loop) : exchange->progress.started;
+  Result *result = memo_peek(binding->callable, &signature, now, &(size_t){0});
+  if (!result)
+    return bind_and_call(binding, sources, &signature, call, pending);
+  call->outcome = CACHE_HIT;
   return result;
 }
 

@@ -55,7 +55,7 @@ Result *toolbridge_definitions(Toolbridge *bridge, Slice credential, const CallT
   if (!text_is_header_value(credential))
     return RESULT_FAIL(FAILURE_CREDENTIAL, "the session's credential holds a control character");
   CacheQuery query = {.key = key_of(bridge, credential), .ttl = bridge->options.manifest_ttl};
-  Result *kept = cache_peek(bridge->manifests, &query.key);
+  Result *kept = cache_peek(bridge->manifests, &query.key, loop_now(bridge->services->generation->loop));
   if (kept)
     return kept;
   Fetch *fetch = memory_zeroed(sizeof *fetch);
