@@ -19,8 +19,14 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wvla -fstack-protector-strong
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wvla -fstack-protector-strong -fno-plt
   $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes> $<$<BOOL:${MOONGATE_WERROR}>:-Werror>)
+# On x86, gcc clears and copies structs with `rep` instructions, which are slow to start.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-mstringop-strategy=libcall HAS_STRINGOP_STRATEGY)
+if(HAS_STRINGOP_STRATEGY AND CMAKE_BUILD_TYPE STREQUAL Release)
+  add_compile_options(-mstringop-strategy=libcall)
+endif()
 add_link_options(-Wl,-z,relro,-z,now -Wl,--as-needed)
 if(MOONGATE_SANITIZE)
   add_compile_options(-fsanitize=${MOONGATE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

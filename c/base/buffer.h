@@ -12,7 +12,7 @@ typedef struct Buffer {
   size_t capacity;
 } Buffer;
 
-void buffer_grow(Buffer *buffer, size_t extra);
+__attribute__((noinline)) void buffer_grow(Buffer *buffer, size_t extra);
 void buffer_free(Buffer *buffer);
 
 // Makes room for `extra` bytes and returns where they go. The caller adds what it wrote to `length`.

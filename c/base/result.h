@@ -56,14 +56,14 @@ typedef struct Result {
   char json[]; // followed by a NUL
 } Result;
 
-// Each constructor copies what it is given and returns one reference.
+// Each constructor copies what it is given and returns one reference. `cold` moves the paths that fail out of the way.
 __attribute__((returns_nonnull)) Result *result_of_json(Slice json);
 // Frees the buffer too.
 Result *result_of_buffer(Buffer *json);
 Result *result_of_integer(int64_t value);
-Result *result_of_failure(const Failure *failure);
+__attribute__((cold)) Result *result_of_failure(const Failure *failure);
 // Like result_of_failure, with a formatted message.
-__attribute__((format(printf, 2, 3))) Result *result_failf(const Failure *failure, const char *format, ...);
+__attribute__((cold, format(printf, 2, 3))) Result *result_failf(const Failure *failure, const char *format, ...);
 #define RESULT_FAIL(failure_kind, ...) result_failf(&(Failure){.kind = (failure_kind)}, __VA_ARGS__)
 
 static inline Slice result_json(const Result *result) {

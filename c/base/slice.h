@@ -42,15 +42,37 @@ static inline int slice_compare(Slice a, Slice b) {
   return order ? order : (a.length > b.length) - (a.length < b.length);
 }
 
-// Compares ASCII letters without regard to case.
-bool slice_equal_folded(Slice a, Slice b);
+// The rest of slice_equal_folded.
+bool slice_bytes_equal_folded(const char *a, const char *b, size_t length);
+
+// Compares ASCII letters without regard to case. Most names differ in length, or are spelt just as expected.
+static inline bool slice_equal_folded(Slice a, Slice b) {
+  return a.length == b.length && (slice_equal(a, b) || slice_bytes_equal_folded(a.data, b.data, a.length));
+}
+
+static inline bool slice_is_blank(char byte) {
+  return (unsigned char)byte <= ' ' && (byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n');
+}
 
 // Drops spaces, tabs and line ends from both ends.
-Slice slice_trim(Slice slice);
+static inline Slice slice_trim(Slice slice) {
+  while (slice.length > 0 && slice_is_blank(slice.data[0]))
+    slice = slice_skip(slice, 1);
+  while (slice.length > 0 && slice_is_blank(slice.data[slice.length - 1]))
+    slice.length--;
+  return slice;
+}
 
 // Returns what precedes the first separator and leaves what follows it in `rest`.
 // With no separator it returns everything, and `rest` becomes absent.
-Slice slice_cut(Slice *rest, char separator);
+static inline Slice slice_cut(Slice *rest, char separator) {
+  Slice head = *rest;
+  const char *found = head.length > 0 ? memchr(head.data, separator, head.length) : NULL;
+  if (found)
+    head.length = (size_t)(found - head.data);
+  *rest = found ? (Slice){found + 1, rest->length - head.length - 1} : SLICE_NONE;
+  return head;
+}
 
 // A header or a path parameter.
 typedef struct Field {
@@ -64,4 +86,9 @@ typedef struct Fields {
 } Fields;
 
 // The first value with that name, in any case; absent if there is none.
-Slice fields_find(Fields fields, Slice name);
+static inline Slice fields_find(Fields fields, Slice name) {
+  for (size_t i = 0; i < fields.count; i++)
+    if (slice_equal_folded(fields.items[i].name, name))
+      return fields.items[i].value;
+  return SLICE_NONE;
+}

@@ -58,7 +58,7 @@ struct Connection {
   Wait wait;
   Nanos waiting_since;
   Nanos last_discard;
-  bool progressed; // so that the wait starts afresh
+  bool progressed; // the client has taken some of the reply, so that waiting for it starts afresh
   bool advancing;
   bool used;
   bool lingers;
@@ -68,7 +68,8 @@ struct Connection {
   Timer timer; // may be set earlier than the wait ends, so that a busy connection need not touch it
   LoopMessage arrival;
   LIST_ENTRY(Connection) entry;
-  char ip[INET6_ADDRSTRLEN];
+  Slice ip;
+  char ip_text[INET6_ADDRSTRLEN];
 };
 
 static void advance(Connection *connection);
@@ -184,7 +185,7 @@ static void return_workspace(Connection *connection) {
 static void dispatch(Connection *connection, Result *refusal) {
   Exchange *exchange = &connection->workspace->exchange;
   Site *site = worker_app(connection->worker)->site;
-  exchange->ip = slice_of(connection->ip);
+  exchange->ip = connection->ip;
   exchange->secure = connection->channel.tls != NULL;
   connection->state = SERVING;
   connection->used = true;
@@ -203,7 +204,8 @@ static void finish_request(Connection *connection) {
   // A client that asked for the close, and has sent nothing since, will send nothing more.
   if (connection->state == CLOSING && (workspace->reader.request.keep_alive || reader_has_more(&workspace->reader)))
     connection->lingers = true;
-  connection->progressed = true;
+  connection->wait = WAIT_NEXT_REQUEST;
+  connection->waiting_since = workspace->exchange.progress.ended;
   renew_exchange(workspace);
   reader_next(&workspace->reader);
 }
@@ -364,7 +366,7 @@ static void begin_wait(Connection *connection) {
   watch(&connection->write_event, &connection->watches_writes,
         has_output(connection) || (handshaking && wants_input(connection)));
   Wait wait = next_wait(connection);
-  if (wait != connection->wait || connection->progressed)
+  if (wait != connection->wait || (wait == WAIT_CLIENT_READING && connection->progressed))
     connection->waiting_since = loop_now(loop);
   connection->wait = wait;
   connection->progressed = false;
@@ -432,6 +434,7 @@ static void on_arrival(LoopMessage *message) {
   Connection *connection = CONTAINER_OF(message, Connection, arrival);
   struct event_base *base = loop_base(connection->worker->loop);
   int descriptor = connection->channel.descriptor;
+  connection->waiting_since = loop_now(connection->worker->loop);
   LIST_INSERT_HEAD(&connection->worker->connections, connection, entry);
   event_assign(&connection->read_event, base, descriptor, EV_READ | EV_PERSIST, on_ready, connection);
   event_assign(&connection->write_event, base, descriptor, EV_WRITE | EV_PERSIST, on_ready, connection);
@@ -442,9 +445,9 @@ void connection_hand_over(Worker *worker, int descriptor, SSL *tls, const struct
   Connection *connection = memory_zeroed(sizeof *connection);
   connection->worker = worker;
   connection->channel = (Channel){.descriptor = descriptor, .tls = tls, .readable = true, .writable = true};
-  connection->progressed = true;
   connection->arrival.deliver = on_arrival;
-  network_format_peer(peer, connection->ip);
+  network_format_peer(peer, connection->ip_text);
+  connection->ip = slice_of(connection->ip_text);
   worker->connection_count++;
   loop_post(worker->loop, &connection->arrival);
 }

@@ -27,7 +27,7 @@ typedef struct ExchangeSink {
 
 // The site's own record of an exchange.
 typedef struct ExchangeProgress {
-  Nanos started;
+  Nanos started, ended;
   bool *answered; // set while the route's `serve` runs; after that, the exchange has `work` and `deadline`
   GenerationWork work;
   Timer deadline;

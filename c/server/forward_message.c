@@ -31,7 +31,7 @@ static const Slice SET_ANEW[] = {NAME("X-Forwarded-For"), NAME("X-Request-Id"), 
 
 static bool is_among(Slice name, const Slice *names, size_t count) {
   for (size_t i = 0; i < count; i++)
-    if (names[i].length == name.length && slice_equal_folded(names[i], name))
+    if (slice_equal_folded(names[i], name))
       return true;
   return false;
 }

@@ -3,7 +3,7 @@
 enum { USUAL_HEADERS = 16, MOST_HEADERS = 1024 };
 
 // Takes a line off the head. Absent if it holds a CR or LF of its own, which parsers disagree about.
-static Slice take_line(Slice *rest) {
+static inline Slice take_line(Slice *rest) {
   Slice line = slice_cut(rest, '\n');
   if (line.length == 0 || memchr(line.data, '\r', line.length) != line.data + line.length - 1)
     return SLICE_NONE;
@@ -12,12 +12,11 @@ static Slice take_line(Slice *rest) {
 }
 
 static bool is_host(Slice text) {
-  for (size_t i = 0; i < text.length; i++) {
-    char byte = text.data[i];
-    if ((unsigned char)byte <= ' ' || byte == '/' || byte == '\\' || byte == '@' || byte == '?' || byte == '#' ||
-        byte == ',')
+  static const bool DELIMITERS[256] = {
+      ['/'] = true, ['\\'] = true, ['@'] = true, ['?'] = true, ['#'] = true, [','] = true};
+  for (size_t i = 0; i < text.length; i++)
+    if ((unsigned char)text.data[i] <= ' ' || DELIMITERS[(unsigned char)text.data[i]])
       return false;
-  }
   return true;
 }
 
@@ -71,24 +70,20 @@ static Result *split_headers(Slice text, Arena *arena, Field **fields, size_t *c
   return NULL;
 }
 
-static inline bool is_named(const Field *field, Slice name) {
-  return field->name.length == name.length && slice_equal_folded(field->name, name);
-}
-
 static Result *check_headers(Head *head, Field *fields, size_t count, Slice authority) {
   bool has_host = false;
   for (Field *field = fields; field < fields + count; field++) {
-    if (is_named(field, SLICE("Host"))) {
+    if (slice_equal_folded(field->name, SLICE("Host"))) {
       if (has_host || !is_host(field->value))
         return HEAD_REFUSAL(400, "the request must name one host, in one Host header");
       has_host = true;
       if (authority.data)
         field->value = authority;
-    } else if (is_named(field, SLICE("Transfer-Encoding"))) {
+    } else if (slice_equal_folded(field->name, SLICE("Transfer-Encoding"))) {
       if (head->chunked || head->old_version || !slice_equal_folded(field->value, SLICE("chunked")))
         return HEAD_REFUSAL(400, "the only Transfer-Encoding served is chunked, once, in HTTP/1.1");
       head->chunked = true;
-    } else if (is_named(field, SLICE("Expect")) && !head->old_version) {
+    } else if (slice_equal_folded(field->name, SLICE("Expect")) && !head->old_version) {
       if (!slice_equal_folded(field->value, SLICE("100-continue")))
         return HEAD_REFUSAL(417, "the only expectation served is 100-continue");
       head->expects_continue = true;

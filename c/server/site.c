@@ -70,7 +70,8 @@ static void conclude(Exchange *exchange, FailureKind failure) {
   Site *site = exchange->site;
   Process *process = site->generation->process;
   ExchangeProgress *progress = &exchange->progress;
-  Nanos elapsed = clock_now(&process->clock) - progress->started;
+  progress->ended = clock_now(&process->clock);
+  Nanos elapsed = progress->ended - progress->started;
   meter_record(exchange->route ? exchange->route->meter : site->unmatched, failure, elapsed);
   if (progress->json_accounted)
     process_return_bytes(process, progress->json_accounted);
@@ -244,12 +245,12 @@ void site_client_left(Exchange *exchange) {
 static bool admit(Site *site, Exchange *exchange) {
   exchange->site = site;
   exchange->progress.started = clock_now(&site->generation->process->clock);
-  trace_begin(&exchange->trace, &site->ids, exchange->headers);
+  Slice request_id = trace_begin(&exchange->trace, &site->ids, exchange->headers);
   Slice client = network_find_client(site->trusted_proxies, exchange->ip, exchange->headers, &exchange->arena);
   exchange->proxied = client.data != NULL;
   if (exchange->proxied)
     exchange->ip = client;
-  writer_append_header(exchange->reply_headers, SLICE("X-Request-Id"), slice_of(exchange->trace.request_id));
+  writer_append_header(exchange->reply_headers, SLICE("X-Request-Id"), request_id);
   bool origin_allowed = cors_add_headers(site->origins, exchange);
   exchange->progress.site_headers = exchange->reply_headers->length;
   return origin_allowed;

@@ -48,16 +48,15 @@ static bool is_traceparent(Slice text) {
          take_hex(&text, 16, '0') && take_hex(&text, 2, '\0');
 }
 
-void trace_begin(CallTrace *trace, TraceIds *ids, Fields headers) {
-  Slice given = fields_find(headers, SLICE("X-Request-Id"));
-  if (is_request_id(given)) {
-    memcpy(trace->request_id, given.data, given.length);
-  } else {
-    uint64_t number = next_number(ids);
-    write_base32(trace->request_id, number);
-    write_base32(trace->request_id + 8, (number >> 40) ^ ids->series);
-  }
+Slice trace_begin(CallTrace *trace, TraceIds *ids, Fields headers) {
   Slice traceparent = fields_find(headers, SLICE("traceparent"));
   if (is_traceparent(traceparent))
     memcpy(trace->traceparent, traceparent.data, traceparent.length);
+  Slice given = fields_find(headers, SLICE("X-Request-Id"));
+  if (is_request_id(given))
+    return (Slice){memcpy(trace->request_id, given.data, given.length), given.length};
+  uint64_t number = next_number(ids);
+  write_base32(trace->request_id, number);
+  write_base32(trace->request_id + 8, (number >> 40) ^ ids->series);
+  return (Slice){trace->request_id, 16};
 }

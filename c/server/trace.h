@@ -12,4 +12,5 @@ typedef struct TraceIds {
 void trace_ids_init(TraceIds *ids);
 
 // Fills a zeroed trace. A well-formed X-Request-Id is kept, so that one id can follow a request through several hops.
-void trace_begin(CallTrace *trace, TraceIds *ids, Fields headers);
+// Returns the request's id.
+Slice trace_begin(CallTrace *trace, TraceIds *ids, Fields headers);

@@ -3,37 +3,37 @@
 #include "server/status.h"
 
 #include <event2/util.h>
+#include <stdio.h>
 #include <time.h>
 
 enum { COPIED_BYTES = 16 * 1024, KEPT_CAPACITY = 2 * WRITER_FULL_BYTES };
 
 #define VERSION "HTTP/1.1 "
 
-static Slice current_date(void) {
-  static _Thread_local time_t formatted_second;
-  static _Thread_local char date[sizeof "Sun, 06 Nov 1994 08:49:37 GMT"];
-  time_t second = time(NULL);
-  if (second != formatted_second) {
-    formatted_second = second;
-    evutil_date_rfc1123(date, sizeof date, gmtime_r(&second, &(struct tm){0}));
-  }
-  return (Slice){date, sizeof date - 1};
-}
-
 bool writer_sets_header(Slice name) {
   return slice_equal_folded(name, SLICE("Content-Length")) || slice_equal_folded(name, SLICE("Transfer-Encoding")) ||
          slice_equal_folded(name, SLICE("Connection")) || slice_equal_folded(name, SLICE("Date"));
 }
 
-static void append_status_line(Writer *writer, int status) {
-  Buffer *output = &writer->output;
-  if (!writer->version_sent)
-    buffer_append(output, SLICE(VERSION));
-  writer->version_sent = false;
-  buffer_append_integer(output, status);
-  buffer_append_char(output, ' ');
-  buffer_append(output, status_phrase(status));
-  buffer_append(output, SLICE("\r\n"));
+// The status line and the Date, which one reply after another has in common.
+static Slice opening_lines(int status) {
+  static _Thread_local struct {
+    int status;
+    time_t second;
+    int length;
+    char date[sizeof "Sun, 06 Nov 1994 08:49:37 GMT"];
+    char text[128];
+  } last;
+  time_t second = time(NULL);
+  if (second != last.second)
+    evutil_date_rfc1123(last.date, sizeof last.date, gmtime_r(&second, &(struct tm){0}));
+  if (second != last.second || status != last.status) {
+    last.length = snprintf(last.text, sizeof last.text, VERSION "%d %.*s\r\nDate: %s\r\n", status,
+                           SLICE_ARGS(status_phrase(status)), last.date);
+    last.status = status;
+    last.second = second;
+  }
+  return (Slice){last.text, (size_t)last.length};
 }
 
 void writer_continue(Writer *writer) {
@@ -53,8 +53,8 @@ __attribute__((flatten)) void writer_begin(Writer *writer, const WriterHead *hea
   Buffer *output = &writer->output;
   writer->framing = framing_for(head);
   writer->keep_alive = head->keep_alive && writer->framing != WRITER_UNTIL_CLOSE;
-  append_status_line(writer, head->status);
-  writer_append_header(output, SLICE("Date"), current_date());
+  buffer_append(output, slice_skip(opening_lines(head->status), writer->version_sent ? strlen(VERSION) : 0));
+  writer->version_sent = false;
   buffer_append(output, head->headers);
   if (writer->framing == WRITER_CHUNKS) {
     buffer_append(output, SLICE("Transfer-Encoding: chunked\r\n"));
