@@ -9,6 +9,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+// libevent gives every event the middle priority, and runs a later one only in a turn that has no other work.
+enum { IDLE_PRIORITY = 2, PRIORITY_COUNT };
+
 struct Loop {
   struct event_base *base;
   Clock *clock;
@@ -66,6 +69,7 @@ Loop *loop_create(Clock *clock) {
     close(descriptor);
     return NULL;
   }
+  event_base_priority_init(base, PRIORITY_COUNT);
   Loop *loop = memory_zeroed(sizeof *loop);
   loop->base = base;
   loop->clock = clock;
@@ -124,6 +128,12 @@ void timer_set(Timer *timer, Loop *loop, Nanos at, void (*fire)(Timer *timer)) {
   }
   evtimer_assign(&timer->event, loop->base, on_timeout, timer);
   arm(timer, at - loop_now(loop));
+}
+
+void timer_set_when_idle(Timer *timer, Loop *loop, void (*fire)(Timer *timer)) {
+  timer_set(timer, loop, 0, fire);
+  if (!loop->clock->manual)
+    event_priority_set(&timer->event, IDLE_PRIORITY);
 }
 
 void timer_stop(Timer *timer) {

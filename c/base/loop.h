@@ -44,4 +44,6 @@ typedef struct Timer {
 
 // Replaces any earlier setting.
 void timer_set(Timer *timer, Loop *loop, Nanos at, void (*fire)(Timer *timer));
+// Fires as soon as the loop has nothing else to do, which may be never.
+void timer_set_when_idle(Timer *timer, Loop *loop, void (*fire)(Timer *timer));
 void timer_stop(Timer *timer);

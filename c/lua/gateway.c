@@ -54,6 +54,7 @@ void gateway_retire(Gateway *gateway, Nanos patience, void (*on_end)(Gateway *ga
 
 void gateway_end(Gateway *gateway) {
   timer_stop(&gateway->ending);
+  collector_stop(gateway);
   scheduler_stop(gateway->scheduler);
   generation_end(&gateway->generation);
   buffer_free(&gateway->reply);
@@ -83,7 +84,9 @@ lua_State *gateway_open_state(void) {
 }
 
 static void attach_app(ServerApp *app, Loop *loop, Transport *transport) {
-  gateway_attach(CONTAINER_OF(app, Gateway, app), loop, transport);
+  Gateway *gateway = CONTAINER_OF(app, Gateway, app);
+  gateway_attach(gateway, loop, transport);
+  collector_start(gateway);
 }
 
 static void close_gateway(Gateway *gateway) {

@@ -1,18 +1,19 @@
 // One generation of a config together with the Lua state that declared it.
 #pragma once
 
+#include "lua/collector.h"
 #include "server/server.h"
 
 #include <lauxlib.h>
 #include <lua.h>
 
-typedef struct Gateway Gateway;
 struct Gateway {
   Generation generation;
   CallServices services;
   ServerApp app;
   lua_State *state;
   struct Scheduler *scheduler;
+  Collector collector;
   struct Watch *watch; // of the thread that runs it; NULL where nobody watches
   bool loading;        // the config is running, so nothing may wait
   bool may_block;      // outside a task, a call runs the loop until it is done

@@ -101,6 +101,7 @@ static void resume(Task *task, int count) {
   task->running = false;
   scheduler->nesting--;
   scheduler->current = outer;
+  collector_check(gateway);
 
   if (status == LUA_OK) {
     task->end(task->owner, task->thread, lua_gettop(task->thread) - task->floor, NULL);

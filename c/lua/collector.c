@@ -1,0 +1,61 @@
+#include "lua/collector.h"
+
+#include "base/memory.h"
+#include "lua/gateway.h"
+#include "lua/watchdog.h"
+
+// The heap's size, as a percentage of what is live, at which a cycle begins: in idle time, and failing that, in handlers.
+enum { IDLE_PAUSE = 200, BUSY_PAUSE = 250 };
+enum { STEP_KILOBYTES = 16 }; // some tens of microseconds
+
+static int heap_kilobytes(const Gateway *gateway) {
+  return lua_gc(gateway->state, LUA_GCCOUNT, 0);
+}
+
+static int step(lua_State *L) {
+  bool *over = lua_touserdata(L, 1);
+  // A step would restart a collector that the operator has stopped.
+  *over = !lua_gc(L, LUA_GCISRUNNING, 0) || lua_gc(L, LUA_GCSTEP, STEP_KILOBYTES);
+  return 0;
+}
+
+// A step may run the operator's finalizers.
+static void on_idle(Timer *timer) {
+  Gateway *gateway = CONTAINER_OF(timer, Gateway, collector.next_step);
+  Process *process = gateway->generation.process;
+  bool over = false;
+  watch_enter(gateway->watch, gateway->state);
+  if (lua_cpcall(gateway->state, step, &over) != LUA_OK) {
+    const char *message = lua_tostring(gateway->state, -1);
+    log_event(process->errors, &process->clock,
+              &(LogEvent){.level = "error", .message = slice_of(message ? message : "a finalizer raised an error")});
+    lua_pop(gateway->state, 1);
+    over = true;
+  }
+  watch_leave(gateway->watch);
+  if (over)
+    gateway->collector.live_kilobytes = heap_kilobytes(gateway);
+  else
+    timer_set_when_idle(timer, gateway->generation.loop, on_idle);
+}
+
+void collector_start(Gateway *gateway) {
+  lua_gc(gateway->state, LUA_GCSETPAUSE, BUSY_PAUSE);
+  gateway->collector.live_kilobytes = heap_kilobytes(gateway);
+}
+
+void collector_check(Gateway *gateway) {
+  Collector *collector = &gateway->collector;
+  if (collector->live_kilobytes == 0 || collector->next_step.loop)
+    return;
+  int size = heap_kilobytes(gateway);
+  if (size < collector->live_kilobytes)
+    collector->live_kilobytes = size;
+  else if ((int64_t)size * 100 >= (int64_t)collector->live_kilobytes * IDLE_PAUSE)
+    timer_set_when_idle(&collector->next_step, gateway->generation.loop, on_idle);
+}
+
+void collector_stop(Gateway *gateway) {
+  timer_stop(&gateway->collector.next_step);
+  gateway->collector.live_kilobytes = 0;
+}

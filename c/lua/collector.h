@@ -1,0 +1,19 @@
+// Collects a worker's Lua garbage while its loop has nothing else to do, so that requests seldom wait for that. A
+// worker that is never idle leaves it to Lua's own steps.
+#pragma once
+
+#include "base/loop.h"
+
+typedef struct Gateway Gateway;
+
+// A zeroed Collector does nothing.
+typedef struct Collector {
+  Timer next_step;
+  int live_kilobytes; // as of the last cycle; 0 until it has started
+} Collector;
+
+// The gateway has loaded, has a Lua state of its own, and is attached to its loop.
+void collector_start(Gateway *gateway);
+// Lua code has run, so a cycle may be due.
+void collector_check(Gateway *gateway);
+void collector_stop(Gateway *gateway);
