@@ -115,7 +115,8 @@ add = group { name = "redis", about = "A hit in Redis, against nginx with lua-ng
 local redis_hit = served({ config = "workloads", redis = true }, HIT)
 add { "get", redis_hit, served({ redis = true }, { path = "/redis" }), faster = 1 }
 
-add = group { name = "latency", about = "p99 latency at half of nginx's peak rate, against nginx's", rounds = 3 }
+-- Many short rounds, since one stall of the machine decides a round.
+add = group { name = "latency", about = "p99 at half of nginx's peak rate, against nginx's", rounds = 15, seconds = 1 }
 for _, workload in ipairs(SIX) do
   local ours, theirs = sides.latencies(WORKLOADS, NGINX, { path = workload[2] })
   add { workload[1], ours, theirs, faster = 1 }

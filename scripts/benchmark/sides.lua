@@ -50,14 +50,14 @@ local function settle(server)
 end
 
 ---@return { cost: number, rate: number, p99: number }
-local function run_wrk(server, load, seconds, pause)
+local function run_wrk(server, load, seconds, rate)
   local command = { "wrk", "-t1", "-c" .. (load.connections or CONNECTIONS), "-d" .. seconds, "--timeout", "30",
     "-s", "scripts/benchmark/wrk.lua", server.url .. load.path }
   for name, value in pairs(headers_of(load)) do
     table.insert(command, ("-H%s: %s"):format(name, value))
   end
   local body = load.body and t.folder():write("body", load.body())
-  local env = { WRK_BODY = body, WRK_KEYS = load.keys, WRK_EXPECT = load.member, WRK_PAUSE_MS = pause }
+  local env = { WRK_BODY = body, WRK_KEYS = load.keys, WRK_EXPECT = load.member, WRK_RATE = rate }
   local before = servers.cpu_time(server)
   local result = t.run(command, { env = env, timeout = seconds + 60 })
   local used = servers.cpu_time(server) - before
@@ -83,31 +83,22 @@ function sides.served(options, load)
   end
 end
 
---- Two sides that give the 99th percentile of latency at half of the peer's peak rate. wrk has no set rate, so each
---- connection pauses between requests, for a time that is calibrated on the peer.
+--- Two sides that give the 99th percentile of latency at half of the peer's peak rate.
 ---@param ours bench.Server
 ---@param peer bench.Server
 ---@param load bench.Load
 function sides.latencies(ours, peer, load)
-  local pause
-  local function calibrate(server)
-    local function cycle(rate)
-      return CONNECTIONS / rate * 1000
-    end
-    local wanted = 2 * cycle(run_wrk(server, load, 1).rate)
-    local got = cycle(run_wrk(server, load, 1, wanted).rate)
-    pause = math.max(wanted - (got - wanted), 0)
-  end
+  local rate
   local function side(options)
     return function()
       local server = servers.start(options)
       local value = sample(server, load)
       run_wrk(server, load, 1)
       if options == peer then
-        calibrate(server)
+        rate = run_wrk(server, load, 2).rate / 2
       end
       return function(seconds)
-        return run_wrk(server, load, seconds, pause).p99
+        return run_wrk(server, load, seconds, rate).p99
       end, value
     end
   end

@@ -1,7 +1,7 @@
 -- wrk's side of a round. Its settings come from the environment, and it reports in one line.
 -- luacheck: globals wrk setup request response delay done wrong
 local body_file, expected = os.getenv "WRK_BODY", os.getenv "WRK_EXPECT"
-local keys, pause = tonumber(os.getenv "WRK_KEYS"), tonumber(os.getenv "WRK_PAUSE_MS")
+local keys, rate = tonumber(os.getenv "WRK_KEYS"), tonumber(os.getenv "WRK_RATE")
 
 if body_file then
   wrk.method, wrk.body = "POST", assert(io.open(body_file)):read "*a"
@@ -22,10 +22,17 @@ if expected then
   end
 end
 
--- wrk waits whole milliseconds: rounding at random keeps the mean.
-if pause then
+-- wrk has no set rate, so each connection that comes free waits for the next place in one timetable. Pausing for a
+-- fixed time would let a server's own rhythm of replies decide how its requests bunch.
+if rate then
+  local ffi = require "ffi"
+  ffi.cdef "int clock_gettime(int clock, long *time);"
+  local MONOTONIC, time, due = 1, ffi.new "long[2]", nil
   function delay()
-    return math.floor(pause + math.random())
+    ffi.C.clock_gettime(MONOTONIC, time)
+    local now = tonumber(time[0]) * 1e3 + tonumber(time[1]) / 1e6
+    due = (due or now) + 1000 / rate
+    return math.max(math.floor(due - now + 0.5), 0) -- in whole milliseconds
   end
 end
 
