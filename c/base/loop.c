@@ -38,9 +38,7 @@ static bool deliver_messages(Loop *loop) {
 }
 
 static void on_wakeup(evutil_socket_t descriptor, short what, void *loop) {
-  eventfd_t count;
-  if (what & EV_READ)
-    eventfd_read(descriptor, &count);
+  (void)descriptor, (void)what;
   deliver_messages(loop);
 }
 
@@ -75,7 +73,8 @@ Loop *loop_create(Clock *clock) {
   loop->clock = clock;
   loop->last = &loop->first;
   pthread_mutex_init(&loop->lock, NULL);
-  event_assign(&loop->wakeup, base, descriptor, EV_READ | EV_PERSIST, on_wakeup, loop);
+  // Each write to the eventfd is an edge, so it is never read.
+  event_assign(&loop->wakeup, base, descriptor, EV_READ | EV_ET | EV_PERSIST, on_wakeup, loop);
   event_add(&loop->wakeup, NULL);
   return loop;
 }

@@ -4,7 +4,8 @@
 #include "lua/gateway.h"
 #include "lua/watchdog.h"
 
-// The heap's size, as a percentage of what is live, at which a cycle begins: in idle time, and failing that, in handlers.
+// The heap's size, as a percentage of what is live, at which a cycle begins: in idle time, and failing that, in
+// handlers.
 enum { IDLE_PAUSE = 200, BUSY_PAUSE = 250 };
 enum { STEP_KILOBYTES = 16 }; // some tens of microseconds
 

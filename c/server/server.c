@@ -7,6 +7,7 @@
 #include "server/tls.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -127,8 +128,10 @@ static bool accept_one(Listener *listener) {
   return true;
 }
 
+// The kernel makes a socket for each accept before it looks at the queue, so asking first is cheaper than failing.
 static void accept_up_to(Listener *listener, size_t most) {
-  for (size_t i = 0; i < most && accept_one(listener); i++)
+  struct pollfd queue = {.fd = event_get_fd(&listener->event), .events = POLLIN};
+  for (size_t i = 0; i < most && accept_one(listener) && poll(&queue, 1, 0) != 0; i++)
     continue;
 }
 
