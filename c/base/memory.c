@@ -16,14 +16,23 @@ void memory_keep_large_blocks(void) {
   mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
 }
 
+static void free_a_block(size_t size) {
+  void *volatile block = malloc(size);
+  free(block);
+}
+
+// Left to itself, glibc keeps twice the largest block that it has seen freed. Untouched, this one costs no memory.
+void memory_expect_large_blocks(void) {
+  free_a_block(LARGEST_HEAP_BLOCK - LARGE_BLOCK);
+}
+
 void memory_give_back(void) {
   malloc_trim(0);
   if (!keeps_large_blocks)
     return;
   // glibc shortens a thread's heap only as a large block is freed there.
   mallopt(M_TRIM_THRESHOLD, LARGE_BLOCK);
-  void *volatile block = malloc(LARGE_BLOCK);
-  free(block);
+  free_a_block(LARGE_BLOCK);
   mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
 }
 

@@ -48,6 +48,7 @@ Gateway *standalone_open(lua_State *L) {
     return NULL;
   }
   (void)signal(SIGPIPE, SIG_IGN); // a peer that hangs up is an error to report, not a reason to die
+  memory_expect_large_blocks();
 
   Gateway *gateway = &standalone->gateway;
   standalone->log = log_open(STDERR_FILENO, false);
