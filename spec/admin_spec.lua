@@ -124,6 +124,8 @@ describe("the admin listener", function()
       assert.are.equal(400, invalidate(body).status)
     end
     assert.are.equal(400, invalidate('{"partition":[1],"all":true}').status)
+    assert.are.same({ dropped = 0 }, invalidate('{"partition":[' .. ("1"):rep(1000, ",") .. "]}").json)
+    assert.matches("at most 1000 values", invalidate('{"partition":[' .. ("1"):rep(9000, ",") .. "]}").json.detail)
     assert.are.equal(404, invalidate('{"all":true}', "other").status)
     assert.are.same({ dropped = 1 }, invalidate('{"partition":[1]}').json)
     assert.matches("miss", gateway:get("/items/1").headers["cache-status"])

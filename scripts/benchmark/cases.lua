@@ -131,7 +131,24 @@ local function add_traffic(name, load, ours, theirs)
   add { name, served(ours or FEATURES, load), served(theirs or NGINX, load), faster = 1 }
 end
 add_traffic("eviction", { path = "/scarce/10000", keys = 100000 })
+add_traffic("hit-20000-callers", { path = "/hit", keys = 20000 }, WORKLOADS)
 add_traffic("glue-300-callers", { path = "/glue", keys = 300 }, WORKLOADS)
+local BROWSER_HEADERS = {
+  ["User-Agent"] = "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0",
+  ["Accept"] = "application/json, text/plain, */*",
+  ["Accept-Encoding"] = "gzip, deflate, br, zstd",
+  ["Accept-Language"] = "en-US,en;q=0.9",
+  ["Referer"] = "https://app.example/dashboard/accounts/7",
+  ["Sec-Fetch-Dest"] = "empty",
+  ["Sec-Fetch-Mode"] = "cors",
+  ["Sec-Fetch-Site"] = "same-site",
+  ["X-Forwarded-For"] = "203.0.113.7",
+  ["X-Request-Id"] = "3f2b8c1e-9d4a-4b7e-a1c6-5e8f0d2b7a93",
+}
+for _, workload in ipairs { unpack(SIX, 1, 3) } do
+  local load = { path = workload[2], headers = BROWSER_HEADERS, token = ("0123456789abcdef"):rep(50) }
+  add_traffic("browser-" .. workload[1], load, WORKLOADS)
+end
 add_traffic("in-flight-1000", { path = "/slow", connections = 1000 })
 add_traffic("new-connections", { path = "/hit", headers = { Connection = "close" } })
 add_traffic("tls-listener", HIT, workloads_with "TLS", { env = { TLS = 1 } })

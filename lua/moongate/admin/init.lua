@@ -15,6 +15,7 @@ local status = require "moongate.admin.status"
 local admin = {}
 
 local RELOAD_POLL_SECONDS = 0.005
+local MOST_PARTITION_VALUES = 1000 -- they become the arguments of one call
 
 ---@param supervisor mg.Supervisor
 ---@param req mg.Request
@@ -83,6 +84,9 @@ local function invalidate(supervisor, req)
   local partition = partition_of((req:json()))
   if not partition then
     return reply.fail(400, 'The body must be {"partition":[VALUE, ...]} or {"all":true}.')
+  elseif #partition > MOST_PARTITION_VALUES then
+    local detail = "A partition has at most %d values. They name one partition; send a request for each."
+    return reply.fail(400, detail:format(MOST_PARTITION_VALUES))
   end
   local errand = core.json.encode { "invalidate", { cache = req.params.name, partition = partition } }
   if not errand then
