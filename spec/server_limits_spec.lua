@@ -131,6 +131,37 @@ describe("idleTimeout", function()
     assert.is_true(t.now() - since > 0.2)
   end)
 
+  it("counts from when a reply is sent, though another handler held that up", function()
+    local upstream = t.upstream()
+    upstream:on("/", { json = {}, hold = true })
+    local own = t.gateway(([[
+      mg.server { idleTimeout = "500ms" }
+      mg.cache("results")
+      local shared = mg.remote("shared", {
+        client = { transport = "http", http = { method = "GET", url = "%s/" } },
+        cache = { name = "results", ttl = "1m" },
+      })
+      local woken = 0
+      mg.route("GET /{name}", function(req)
+        mg.log("warn", "waiting: " .. req.params.name)
+        assert(shared())
+        woken = woken + 1
+        local busy_until = mg.now() + (woken - 1) * 0.5
+        while mg.now() < busy_until do end
+        return tostring(woken)
+      end)
+    ]]):format(upstream.url))
+    local connections = { own:start "GET /a", own:start "GET /b" }
+    own:wait_log "waiting: a"
+    own:wait_log "waiting: b"
+    upstream:arrived(1, "/")
+    upstream:release "/"
+    local first = connections[(connections[1]:reply().body .. connections[2]:reply().body):find "1"]
+    local since = t.now()
+    assert.equal("", first:rest())
+    assert.is_true(t.now() - since > 0.2)
+  end)
+
   it("drops a client that reads nothing", function()
     local c = gw:start "GET /large"
     t.eventually(function()

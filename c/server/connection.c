@@ -119,6 +119,11 @@ static void sink_end(Exchange *exchange, bool complete) {
     workspace->writer.keep_alive = false;
     connection->resets = workspace->writer.framing == WRITER_UNTIL_CLOSE;
   }
+  // This spares begin_wait a look at the clock. Outside `advance`, other work may come before the reply is sent.
+  if (connection->advancing) {
+    connection->wait = WAIT_NEXT_REQUEST;
+    connection->waiting_since = exchange->progress.ended;
+  }
   connection->state = ANSWERED;
   wake(connection);
 }
@@ -204,8 +209,6 @@ static void finish_request(Connection *connection) {
   // A client that asked for the close, and has sent nothing since, will send nothing more.
   if (connection->state == CLOSING && (workspace->reader.request.keep_alive || reader_has_more(&workspace->reader)))
     connection->lingers = true;
-  connection->wait = WAIT_NEXT_REQUEST;
-  connection->waiting_since = workspace->exchange.progress.ended;
   renew_exchange(workspace);
   reader_next(&workspace->reader);
 }
