@@ -4,6 +4,8 @@ describe("a worker that falls idle", function()
   local gateway
   before_each(function()
     gateway = t.gateway [[
+      collectgarbage("setpause", 110)
+      mg.route("GET /pause", function() return tostring(collectgarbage("setpause", 110)) end)
       -- Leaves plenty of garbage, which Lua's own steps will not come to.
       local function litter(finalizer)
         collectgarbage("setpause", 100000)
@@ -38,7 +40,8 @@ describe("a worker that falls idle", function()
     assert.are.equal("true", gateway:get("/running").body)
   end)
 
-  it("leaves alone a collector that the operator has stopped", function()
+  it("keeps the operator's own pause, and leaves a stopped collector alone", function()
+    assert.are.equal("110", gateway:get("/pause").body)
     gateway:get "/stopped"
     assert.are.equal("false", gateway:get("/running").body)
   end)

@@ -10,7 +10,8 @@
 // Has malloc keep large blocks for reuse, since mapping them anew costs a page fault for every 4 KiB. It affects the
 // whole process, so it is for the program alone, before it starts a thread.
 void memory_keep_large_blocks(void);
-// The same for a module in somebody else's process. It changes no setting, and yields to those that the host has made.
+// The same for a module in somebody else's process, unless that has tuned malloc itself. From then on the host too
+// keeps up to 64 MiB of what it frees.
 void memory_expect_large_blocks(void);
 // Returns what is free to the system: all holes in the heap, and the end of this thread's part of it.
 void memory_give_back(void);

@@ -40,8 +40,11 @@ static void on_idle(Timer *timer) {
     timer_set_when_idle(timer, gateway->generation.loop, on_idle);
 }
 
-void collector_start(Gateway *gateway) {
+void collector_prepare(Gateway *gateway) {
   lua_gc(gateway->state, LUA_GCSETPAUSE, BUSY_PAUSE);
+}
+
+void collector_start(Gateway *gateway) {
   gateway->collector.live_kilobytes = heap_kilobytes(gateway);
 }
 

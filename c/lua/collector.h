@@ -12,7 +12,9 @@ typedef struct Collector {
   int live_kilobytes; // as of the last cycle; 0 until it has started
 } Collector;
 
-// The gateway has loaded, has a Lua state of its own, and is attached to its loop.
+// For a gateway with a Lua state of its own, before the config runs, which may choose a pause itself.
+void collector_prepare(Gateway *gateway);
+// It has loaded, and is attached to its loop.
 void collector_start(Gateway *gateway);
 // Lua code has run, so a cycle may be due.
 void collector_check(Gateway *gateway);

@@ -114,6 +114,7 @@ static void stop_app(ServerApp *app) {
 Gateway *gateway_create(Process *process) {
   Gateway *gateway = memory_zeroed(sizeof *gateway);
   gateway_init(gateway, process, gateway_open_state());
+  collector_prepare(gateway);
   gateway->app.attach = attach_app;
   gateway->app.retire = retire_app;
   gateway->app.stop = stop_app;
