@@ -98,7 +98,9 @@ function sides.latencies(ours, peer, load)
         rate = run_wrk(server, load, 2).rate / 2
       end
       return function(seconds)
-        return run_wrk(server, load, seconds, rate).p99
+        local round = run_wrk(server, load, seconds, rate)
+        assert(round.rate > 0.8 * rate, "a side did not keep up with the rate")
+        return round.p99
       end, value
     end
   end
