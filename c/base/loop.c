@@ -61,6 +61,7 @@ Loop *loop_create(Clock *clock) {
   struct event_config *config = event_config_new();
   event_config_set_flag(config,
                         EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV | EVENT_BASE_FLAG_EPOLL_USE_CHANGELIST);
+  event_config_require_features(config, EV_FEATURE_ET);
   struct event_base *base = event_base_new_with_config(config);
   event_config_free(config);
   if (!base) {

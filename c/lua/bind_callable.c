@@ -106,9 +106,9 @@ static int explain(lua_State *L) {
   transcript_init(transcript);
   generation_on_end(&gateway->generation, free_transcript, transcript);
   wait.call->observer = &transcript->observer;
-  Signature none;
-  signature_make_void(&none);
-  Result *result = start_call(L, callable, &none, wait);
+  Signature spoilt; // an observed call is not one to remember
+  signature_spoil(&spoilt);
+  Result *result = start_call(L, callable, &spoilt, wait);
   wait.call->observer = NULL;
   return task_await(L, wait, result, push_explained, transcript);
 }

@@ -26,7 +26,8 @@ typedef struct Handling {
 } Handling;
 
 static void serve_binding(const Route *route, Exchange *exchange) {
-  binding_serve(CONTAINER_OF(route, DeclaredRoute, route)->binding, exchange, &(BinderSources){0});
+  binding_serve(CONTAINER_OF(route, DeclaredRoute, route)->binding, exchange, &(BinderSources){0},
+                exchange->progress.started);
 }
 
 static void stop_handler(void *work) {
@@ -103,9 +104,9 @@ static const JsonNode *read_identity(const BinderSources *sources, const Selecto
 }
 
 static void send_binding(lua_State *L, int index, Gateway *gateway, Exchange *exchange) {
-  (void)gateway;
   binding_serve(binding_at(L, index), exchange,
-                &(BinderSources){.identity = read_identity, .context = &(RequestOnStack){L, 1}});
+                &(BinderSources){.identity = read_identity, .context = &(RequestOnStack){L, 1}},
+                loop_now(gateway->generation.loop));
 }
 
 static int push_output_text(lua_State *L, const Result *result, const void *context) {
@@ -137,7 +138,7 @@ static int invoke_binding(lua_State *L) {
   *call = *wait.call;
   call->deadline -= TIME_TO_REPORT;
   if (!result)
-    result = binding_call(binding, exchange, &sources, call, wait.pending);
+    result = binding_call(binding, exchange, &sources, loop_now(gateway->generation.loop), call, wait.pending);
   return task_await(L, wait, result, push_output_text, NULL);
 }
 

@@ -284,7 +284,7 @@ const JsonNode *binder_bind(const Binder *binder, const BinderSources *sources, 
 enum { SIGNED_TEXT = UINT8_MAX, SIGNED_END = SIGNED_TEXT - 1 };
 
 static void sign_value(Signature *signature, const JsonNode *value) {
-  for (const JsonNode *node = value; value && node < json_next(value) && !signature_is_void(signature); node++) {
+  for (const JsonNode *node = value; value && node < json_next(value) && !signature_is_spoilt(signature); node++) {
     Slice part = {(const char *)&node->length, sizeof node->length};
     if (node->kind < JSON_KIND_ARRAY)
       part = node->kind >= JSON_KIND_NUMBER ? (Slice){node->text, node->length} : SLICE_NONE;
@@ -299,21 +299,34 @@ static void sign_identity(Signature *signature, const BinderSources *sources, co
   arena_free(&arena);
 }
 
+// The body and the query are signed whole, once for all the sources that read them.
+static void sign_source(Signature *signature, const BinderSources *sources, const Source *source) {
+  switch (source->origin) {
+  case FROM_PATH:
+  case FROM_HEADER:
+    for (const Field *field = NULL; (field = next_field(sources, source, field));)
+      signature_add(signature, SIGNED_TEXT, field->value);
+    signature_add(signature, SIGNED_END, SLICE_NONE);
+    break;
+  case FROM_IP:
+    signature_add(signature, SIGNED_TEXT, sources->ip);
+    break;
+  case FROM_AUTH:
+    sign_identity(signature, sources, source);
+    break;
+  case FROM_VALUE:
+  case FROM_QUERY:
+  case FROM_BODY:
+  case FROM_ARGUMENT:
+    break;
+  }
+}
+
 void binder_sign(const Binder *binder, const BinderSources *sources, Signature *signature) {
   if (binder->reads_body)
     sign_value(signature, sources->body);
   if (binder->query_keys.count > 0)
     signature_add(signature, SIGNED_TEXT, sources->query);
-  const Source *end = binder->sources + binder->input->field_count;
-  for (const Source *source = binder->sources; source < end && !signature_is_void(signature); source++) {
-    if (source->origin == FROM_IP) {
-      signature_add(signature, SIGNED_TEXT, sources->ip);
-    } else if (source->origin == FROM_AUTH) {
-      sign_identity(signature, sources, source);
-    } else if (source->origin == FROM_PATH || source->origin == FROM_HEADER) {
-      for (const Field *field = NULL; (field = next_field(sources, source, field));)
-        signature_add(signature, SIGNED_TEXT, field->value);
-      signature_add(signature, SIGNED_END, SLICE_NONE);
-    }
-  }
+  for (size_t i = 0; i < binder->input->field_count && !signature_is_spoilt(signature); i++)
+    sign_source(signature, sources, &binder->sources[i]);
 }

@@ -10,6 +10,8 @@ static bool is_plain_segment(Slice text) {
 }
 
 static void append(Arena *scratch, Slice *name, Slice part) {
+  if (!part.data)
+    return;
   char *text = arena_grow(scratch, (char *)name->data, name->length, name->length + part.length);
   memcpy(text + name->length, part.data, part.length);
   *name = (Slice){text, name->length + part.length};

@@ -2,11 +2,13 @@
 #include "remote/memo.h"
 
 #include "base/memory.h"
+#include "remote/resources.h"
 
+#include <openssl/crypto.h>
 #include <stdlib.h>
 
-// A key also covers the credential. With the time that resources are kept, a new one still counts within a second.
-#define KEY_LIFETIME (400 * NANOS_MILLISECOND)
+// A signature may hold a caller's token, so it is not left lying about.
+#define SWEEP_INTERVAL (10 * NANOS_SECOND)
 #define SPREAD UINT64_C(0x9e3779b97f4a7c15)
 
 typedef struct Note {
@@ -25,6 +27,7 @@ typedef struct Place {
 struct Memo {
   Generation *generation;
   Place *places; // NULL until the first note
+  Timer sweep;   // set while there are notes
 };
 
 typedef struct Search {
@@ -33,10 +36,36 @@ typedef struct Search {
   Place *found; // NULL if the signature is in neither
 } Search;
 
+static void vacate(Place *place) {
+  if (place->note)
+    OPENSSL_cleanse(place->note->words, place->note->count * sizeof(uint64_t));
+  free(place->note);
+  *place = (Place){0};
+}
+
+// True if some notes are still good at `now`.
+static bool vacate_expired(Memo *memo, Nanos now) {
+  bool some_left = false;
+  for (size_t i = 0; memo->places && i < MEMO_PLACES; i++) {
+    if (memo->places[i].note && now < memo->places[i].note->key_until)
+      some_left = true;
+    else
+      vacate(&memo->places[i]);
+  }
+  return some_left;
+}
+
+static void sweep(Timer *timer) {
+  Memo *memo = CONTAINER_OF(timer, Memo, sweep);
+  Nanos now = loop_now(memo->generation->loop);
+  if (vacate_expired(memo, now))
+    timer_set(timer, memo->generation->loop, now + SWEEP_INTERVAL, sweep);
+}
+
 static void close_memo(void *argument) {
   Memo *memo = argument;
-  for (size_t i = 0; memo->places && i < MEMO_PLACES; i++)
-    free(memo->places[i].note);
+  timer_stop(&memo->sweep);
+  vacate_expired(memo, NANOS_FOREVER);
   free(memo->places);
 }
 
@@ -74,12 +103,12 @@ static inline Search search_for(const Memo *memo, const Signature *signature) {
 void memo_begin(Signature *signature, const Callable *callable, const void *reader) {
   signature_begin(signature, callable, reader);
   if (!callable->cache.backend)
-    signature_make_void(signature);
+    signature_spoil(signature);
 }
 
 Result *memo_peek(const Callable *callable, const Signature *signature, Nanos now, size_t *place) {
   const Memo *memo = callable->services->memo;
-  Place *found = memo->places && !signature_is_void(signature) ? search_for(memo, signature).found : NULL;
+  Place *found = memo->places && !signature_is_spoilt(signature) ? search_for(memo, signature).found : NULL;
   if (!found || now >= found->note->key_until)
     return NULL;
   found->rival = 0;
@@ -103,11 +132,19 @@ static void take_note(Memo *memo, const Signature *signature, const Digest *key)
   Place *place = search.found ? search.found : win_place(&search);
   if (!place)
     return;
-  size_t bytes = signature->count * sizeof(uint64_t);
-  Note *note = memory_resize(place->note, sizeof *note + bytes);
-  *note = (Note){*key, loop_now(memo->generation->loop) + KEY_LIFETIME, signature->count};
-  memcpy(note->words, signature->words, bytes);
-  *place = (Place){.note = note, .hash = search.hash};
+  if (!search.found) {
+    size_t bytes = signature->count * sizeof(uint64_t);
+    vacate(place);
+    *place = (Place){.note = memory_alloc(sizeof(Note) + bytes), .hash = search.hash};
+    place->note->count = signature->count;
+    memcpy(place->note->words, signature->words, bytes);
+  }
+  Nanos now = loop_now(memo->generation->loop);
+  place->rival = 0;
+  place->note->key = *key;
+  place->note->key_until = now + RESOURCES_KEY_LIFETIME;
+  if (!memo->sweep.loop)
+    timer_set(&memo->sweep, memo->generation->loop, now + SWEEP_INTERVAL, sweep);
 }
 
 Result *memo_call(Callable *callable, const Signature *signature, const JsonNode *input, Call *call, Pending *pending) {
@@ -115,7 +152,7 @@ Result *memo_call(Callable *callable, const Signature *signature, const JsonNode
   call->key_used = &key;
   Result *result = callable_call(callable, input, call, pending);
   call->key_used = NULL;
-  if (result && !result->failure && call->outcome == CACHE_HIT && !signature_is_void(signature))
+  if (result && !result->failure && call->outcome == CACHE_HIT && !signature_is_spoilt(signature))
     take_note(callable->services->memo, signature, &key);
   return result;
 }

@@ -12,7 +12,7 @@ enum { MEMO_BITS = 12, MEMO_PLACES = 1 << MEMO_BITS };
 // It lasts as long as the generation.
 Memo *memo_open(Generation *generation);
 
-// Begins a signature, which is void from the start if the callable is not cached.
+// Begins a signature, which is spoilt from the start if the callable is not cached.
 void memo_begin(Signature *signature, const Callable *callable, const void *reader);
 
 // The fresh entry of a remembered call, and its place in the memo, which is below MEMO_PLACES; or NULL.

@@ -12,7 +12,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define KEPT_FOR (500 * NANOS_MILLISECOND)
 #define VARIABLE_PREFIX "env:"
 
 enum { MAX_KEPT_BYTES = 16 * 1024 * 1024, MAX_FILE_BYTES = 8 * 1024 * 1024 };
@@ -211,7 +210,8 @@ static const Resource *load(Resources *resources, const ResourceName *name, Resu
 
 const Resource *resources_find(Resources *resources, const ResourceName *name, Result **failure) {
   const Entry *entry = find_entry(resources, &name->key);
-  if (!entry || (!entry->pinned && clock_now(&resources->generation->process->clock) - entry->read_at >= KEPT_FOR))
+  if (!entry ||
+      (!entry->pinned && clock_now(&resources->generation->process->clock) - entry->read_at >= RESOURCES_KEPT_FOR))
     return load(resources, name, failure);
   return entry->resource.value.length || entry->resource.oauth ? &entry->resource : refuse(name, "is empty", failure);
 }

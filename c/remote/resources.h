@@ -3,6 +3,11 @@
 
 #include "remote/call.h"
 
+// A replaced file must take effect within a second. It is read again after the first of these times, and a key that was
+// made from it may be used for the second.
+#define RESOURCES_KEPT_FOR (500 * NANOS_MILLISECOND)
+#define RESOURCES_KEY_LIFETIME (400 * NANOS_MILLISECOND)
+
 typedef struct OAuthClient OAuthClient;
 
 typedef struct Resource {

@@ -15,7 +15,7 @@ static Result *bind_and_call(const Binding *binding, const BinderSources *source
   return result;
 }
 
-Result *binding_call(const Binding *binding, const Exchange *exchange, BinderSources *sources, Call *call,
+Result *binding_call(const Binding *binding, const Exchange *exchange, BinderSources *sources, Nanos now, Call *call,
                      Pending *pending) {
   sources->params = exchange->params;
   sources->query = exchange->query;
@@ -24,8 +24,6 @@ Result *binding_call(const Binding *binding, const Exchange *exchange, BinderSou
   Signature signature;
   memo_begin(&signature, binding->callable, binding->binder);
   binder_sign(binding->binder, sources, &signature);
-  // Only a guard can have made the request wait.
-  Nanos now = sources->identity ? loop_now(binding->callable->services->generation->loop) : exchange->progress.started;
   Result *result = memo_peek(binding->callable, &signature, now, &(size_t){0});
   if (!result)
     return bind_and_call(binding, sources, &signature, call, pending);
@@ -61,13 +59,13 @@ static void answer(Pending *pending, Result *result) {
   result_release(result);
 }
 
-void binding_serve(const Binding *binding, Exchange *exchange, BinderSources *sources) {
+void binding_serve(const Binding *binding, Exchange *exchange, BinderSources *sources, Nanos now) {
   Result *result = NULL;
   if (exchange->body.length > 0 && binder_reads_body(binding->binder))
     sources->body = exchange_json(exchange, &result);
   exchange->pending.done = answer;
   if (!result)
-    result = binding_call(binding, exchange, sources, &exchange->call, &exchange->pending);
+    result = binding_call(binding, exchange, sources, now, &exchange->call, &exchange->pending);
   if (result)
     answer(&exchange->pending, result);
 }

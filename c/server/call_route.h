@@ -11,8 +11,8 @@ typedef struct Binding {
 } Binding;
 
 // Binds and calls. `sources` comes with its body and identity; the rest is filled in from the exchange.
-Result *binding_call(const Binding *binding, const Exchange *exchange, BinderSources *sources, Call *call,
+Result *binding_call(const Binding *binding, const Exchange *exchange, BinderSources *sources, Nanos now, Call *call,
                      Pending *pending);
 
 // Answers the exchange with the output, now or later. `sources` comes with its identity alone.
-void binding_serve(const Binding *binding, Exchange *exchange, BinderSources *sources);
+void binding_serve(const Binding *binding, Exchange *exchange, BinderSources *sources, Nanos now);

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <openssl/rand.h>
 
+enum { HALF_ID_LENGTH = 8 };
+
 void trace_ids_init(TraceIds *ids) {
   RAND_bytes((unsigned char *)ids, sizeof *ids);
 }
@@ -15,9 +17,9 @@ static uint64_t next_number(TraceIds *ids) {
   return number ^ (number >> 31);
 }
 
-// Writes eight letters and digits, for 40 bits of the number.
+// Writes half an id, for 40 bits of the number.
 static void write_base32(char *out, uint64_t number) {
-  for (size_t i = 0; i < 8; i++, number >>= 5)
+  for (size_t i = 0; i < HALF_ID_LENGTH; i++, number >>= 5)
     out[i] = "0123456789abcdefghjkmnpqrstvwxyz"[number & 31];
 }
 
@@ -53,10 +55,10 @@ Slice trace_begin(CallTrace *trace, TraceIds *ids, Fields headers) {
   if (is_traceparent(traceparent))
     memcpy(trace->traceparent, traceparent.data, traceparent.length);
   Slice given = fields_find(headers, SLICE("X-Request-Id"));
-  if (is_request_id(given))
+  if (given.data && is_request_id(given))
     return (Slice){memcpy(trace->request_id, given.data, given.length), given.length};
   uint64_t number = next_number(ids);
   write_base32(trace->request_id, number);
-  write_base32(trace->request_id + 8, (number >> 40) ^ ids->series);
-  return (Slice){trace->request_id, 16};
+  write_base32(trace->request_id + HALF_ID_LENGTH, (number >> 40) ^ ids->series);
+  return (Slice){trace->request_id, (size_t)2 * HALF_ID_LENGTH};
 }
