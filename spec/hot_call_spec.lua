@@ -4,6 +4,7 @@ local testing = require "moongate.testing"
 
 local CONFIG = [[
 local mg = require "moongate"
+mg.server { trustedProxies = { "127.0.0.1" } }
 mg.resources { dir = "secrets" }
 mg.cache("results")
 local function declare(name)
@@ -44,6 +45,7 @@ local texts = echo("texts", { a = mg.field({ "string" }, { optional = true }), b
 mg.route("GET /headers", { call = texts, bind = { a = "header.A", b = "header.B", c = { value = 1 } } })
 mg.route("GET /swapped", { call = texts, bind = { a = "header.B", b = "header.A", c = { value = 2 } } })
 mg.route("GET /path/{b}/{c}", { call = texts })
+mg.route("GET /ip", { call = texts, bind = { b = "ip" } })
 mg.route("GET /query", { call = texts })
 mg.route("PUT /body", { call = texts })
 mg.route("GET /identity", { call = texts, auth = function() end, bind = { c = "auth.tenant" } })
@@ -137,6 +139,8 @@ describe("a call that is repeated", function()
       { "GET /path/xy/z", {}, '{"b":"xy","c":"z"}' },
       { "GET /path/x/yz", {}, '{"b":"x","c":"yz"}' },
       { "GET /path/x%00/yz", {}, '{"b":"x\\u0000","c":"yz"}' },
+      { "GET /ip", { headers = { ["X-Forwarded-For"] = "192.0.2.1" } }, '{"b":"192.0.2.1"}' },
+      { "GET /ip", { headers = { ["X-Forwarded-For"] = "192.0.2.2" } }, '{"b":"192.0.2.2"}' },
       { "GET /query", {}, "{}" },
       { "GET /query?a=1&a=2", {}, '{"a":["1","2"]}' },
       { "GET /query?a=1&b=2", {}, '{"a":["1"],"b":"2"}' },

@@ -7,6 +7,7 @@
 #include <lauxlib.h>
 #include <lua.h>
 
+typedef struct Gateway Gateway;
 struct Gateway {
   Generation generation;
   CallServices services;
