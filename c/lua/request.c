@@ -78,7 +78,7 @@ static int get_header(lua_State *L) {
   Slice name = bind_check_slice(L, 2);
   bool found = false;
   for (const Field *header = headers.items; header < headers.items + headers.count; header++) {
-    if (header->name.length != name.length || !slice_equal_folded(header->name, name))
+    if (!slice_equal_folded(header->name, name))
       continue;
     (found ? join_values : bind_push_slice)(L, header->value);
     found = true;
