@@ -34,14 +34,11 @@ mg.route("POST /{name}", function(req)
   warm(remotes[req.params.name], req:json())
   return remotes[req.params.name](req:json())
 end)
-local function echo(name, input)
-  return mg.operation(name, {
-    input = input,
-    cache = { name = "results", ttl = "1m" },
-    run = function(given) return given end,
-  })
-end
-local texts = echo("texts", { a = mg.field({ "string" }, { optional = true }), b = "string?", c = "any?" })
+local texts = mg.operation("texts", {
+  input = { a = mg.field({ "string" }, { optional = true }), b = "string?", c = "any?" },
+  cache = { name = "results", ttl = "1m" },
+  run = function(given) return given end,
+})
 mg.route("GET /headers", { call = texts, bind = { a = "header.A", b = "header.B", c = { value = 1 } } })
 mg.route("GET /swapped", { call = texts, bind = { a = "header.B", b = "header.A", c = { value = 2 } } })
 mg.route("GET /path/{b}/{c}", { call = texts })
@@ -116,6 +113,15 @@ describe("a call that is repeated", function()
 
   it("lets no bad input through", function()
     assert.are.same({ "input", "input", "input", "input" }, gateway:request("POST /refusals").json)
+  end)
+
+  it("sees a replaced secret within a second, though its key was made at the last moment", function()
+    call("first", '{"id":1}')
+    folder:write("secrets/key", "two")
+    gateway:advance "499ms"
+    assert.are.equal(2, call("first", '{"id":2}').call)
+    gateway:advance "501ms"
+    assert.are.equal(3, call("first", '{"id":2}').call)
   end)
 
   local function repeat_request(target, options)

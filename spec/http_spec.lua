@@ -48,6 +48,13 @@ describe("the HTTP server", function()
     end
   end)
 
+  it("moves the date on while the status stays the same", function()
+    local first = gw:get("/say/one").headers.date
+    t.eventually(function()
+      return gw:get("/say/one").headers.date ~= first
+    end, "another date")
+  end)
+
   it("closes when asked to, and serves nothing that follows", function()
     local c = gw:connect():send(get("/say/one", "Connection: close\r\n") .. get "/say/two")
     assert.equal("close", c:reply().headers.connection)
