@@ -90,7 +90,7 @@ describe("with its memory capped, the gateway", function()
         local outcome = gateway:get("/bridge").json
         assert.same({ "size", "tool_call_failed" }, { outcome.manifest, outcome.call.error.code })
       end)
-      within(120, "", function(gateway)
+      within(100, "", function(gateway)
         assert.equal("size", gateway:get("/http").json.kind)
         assert.equal("size", gateway:get("/mcp").json.kind)
       end)

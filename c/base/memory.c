@@ -61,5 +61,9 @@ void *memory_zeroed(size_t size) {
 }
 
 void *memory_resize(void *block, size_t size) {
-  return checked(realloc(block, size ? size : 1), size);
+  void *resized = checked(realloc(block, size ? size : 1), size);
+  // It now has a mapping of its own, and the heap would keep the room that it outgrew, which may be as large again.
+  if (size >= LARGEST_HEAP_BLOCK)
+    memory_give_back();
+  return resized;
 }
